@@ -1,0 +1,1 @@
+"""Compiles neural-network layers and whole CNNs to fast, readable C."""

@@ -1,0 +1,121 @@
+"""Builds graphs, folding constants and dropping operations that do nothing."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from layergen import ops
+from layergen.errors import SpecError
+from layergen.graph.core import Graph, Node, Tensor, evaluate
+from layergen.limits import MAX_NODES
+from layergen.ops import Expr, Op, Shape, Taps, Window
+from layergen.ops.elementwise import broadcast
+from layergen.ops.reduce import normalize_axis
+
+
+class Builder:
+    """Set `label` to the layer being translated; new nodes carry it. A misfit raises `SpecError`."""
+
+    def __init__(self) -> None:
+        self.inputs: dict[str, Tensor] = {}
+        self.named: dict[str, Tensor] = {}
+        self.nodes: list[Node] = []
+        self.label = ""
+
+    def finish(self, outputs: Mapping[str, Tensor]) -> Graph:
+        return Graph(self.inputs, dict(outputs), tuple(self.nodes), self.named).pruned()
+
+    def input(self, name: str, shape: Shape) -> Tensor:
+        self.inputs[name] = self.named[name] = Tensor(tuple(shape))
+        return self.inputs[name]
+
+    def constant(self, values: ArrayLike) -> Tensor:
+        with np.errstate(over="ignore"):
+            data = np.asarray(values, np.float32)
+        return Tensor(data.shape, data=data)
+
+    def add(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
+        """Applies `op` and returns all of its outputs."""
+        shape = op.infer(*(tensor.shape for tensor in inputs))
+        outputs = tuple(Tensor(shape, dtype) for dtype in op.dtypes)
+        if len(outputs) == 1 and all(tensor.data is not None for tensor in inputs):
+            return (self.constant(evaluate(op, [tensor.data for tensor in inputs])[0]),)
+        if len(self.nodes) >= MAX_NODES:
+            raise SpecError(f"the graph has more than {MAX_NODES} operations")
+        self.nodes.append(Node(op, inputs, outputs, self.label))
+        return outputs
+
+    def apply(self, op: Op, *inputs: Tensor) -> Tensor:
+        return self.add(op, *inputs)[0]
+
+    def conv(
+        self,
+        x: Tensor,
+        weight: ArrayLike,
+        bias: ArrayLike | None,
+        window: Window,
+        groups: int = 1,
+        pad_value: float = 0.0,
+    ) -> Tensor:
+        if pad_value != 0 and window.padded:
+            x = self.pad(x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in window)], pad_value)
+            window = Window(*(replace(axis, before=0, after=0) for axis in window))
+        arrays = [weight] if bias is None else [weight, bias]
+        return self.apply(ops.Conv(window, groups, has_bias=bias is not None), x, *map(self.constant, arrays))
+
+    def map(self, expr: Expr, *inputs: Tensor, shape: Shape = ()) -> Tensor:
+        """`expr` of the inputs, broadcast as in NumPy with each other and with `shape`."""
+        shape = broadcast(shape, *(tensor.shape for tensor in inputs))
+        args: list[Expr] = []
+        kept: list[Tensor] = []
+        used = {int(part.value) for part in expr.walk() if part.function == "arg"}
+        for index, tensor in enumerate(inputs):
+            if index not in used:
+                args.append(ops.const(0))
+            elif tensor.data is not None and tensor.size == 1:
+                args.append(ops.const(tensor.data.item()))
+            else:
+                kept += [] if tensor in kept else [tensor]
+                args.append(ops.arg(kept.index(tensor)))
+        expr = expr.substitute(args)
+        kept = [self.reshape(tensor, (1,) * (len(shape) - len(tensor.shape)) + tensor.shape) for tensor in kept]
+        if expr == ops.X and kept[0].shape == shape:
+            return kept[0]
+        return self.apply(ops.Elementwise(expr, shape), *kept)
+
+    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
+        shape = tuple(map(int, shape))
+        return x if shape == x.shape else self.apply(ops.Reshape(shape), x)
+
+    def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
+        order = tuple(map(int, order))
+        return x if order == tuple(range(len(x.shape))) else self.apply(ops.Transpose(order), x)
+
+    def slice(self, x: Tensor, cuts: Mapping[int, slice]) -> Tensor:
+        """Python's slicing, along the given axes."""
+        ranges = [range(size) for size in x.shape]
+        for axis, cut in cuts.items():
+            ranges[normalize_axis(axis, x.shape)] = ranges[normalize_axis(axis, x.shape)][cut]
+        return x if ranges == [range(size) for size in x.shape] else self.apply(ops.Slice(tuple(ranges)), x)
+
+    def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        axis = normalize_axis(axis, parts[0].shape)
+        return parts[0] if len(parts) == 1 else self.apply(ops.Concat(axis), *parts)
+
+    def pad(self, x: Tensor, widths: Sequence[Sequence[int]], value: float = 0.0) -> Tensor:
+        pairs = tuple((int(before), int(after)) for before, after in widths)
+        return self.apply(ops.Pad(pairs, float(value)), x) if any(map(any, pairs)) else x
+
+    def reduce(self, kind: str, x: Tensor, axes: Sequence[int]) -> Tensor:
+        """The reduced axes stay, with size 1."""
+        wide = sorted({normalize_axis(axis, x.shape) for axis in axes if x.shape[normalize_axis(axis, x.shape)] > 1})
+        return self.apply(ops.Reduce(kind, tuple(wide)), x) if wide else x
+
+    def resample(self, x: Tensor, tables: Sequence[Taps]) -> Tensor:
+        """Applies any number of tables, each along its own axis."""
+        tables = [taps for taps in tables if taps != Taps.of(taps.axis, np.arange(x.shape[taps.axis]))]
+        for first in range(0, len(tables), 2):
+            x = self.apply(ops.Resample(tuple(tables[first : first + 2])), x)
+        return x

@@ -1,0 +1,55 @@
+"""Layers that several formats share, written once in terms of the core operations."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from layergen import ops
+from layergen.errors import SpecError
+from layergen.graph.builder import Builder
+from layergen.graph.core import Tensor
+from layergen.ops import Axis, Window, X, Y, call
+
+
+def linear(builder: Builder, x: Tensor, weight: np.ndarray, bias: np.ndarray | None) -> Tensor:
+    """(..., K) times the transpose of a constant (O, K), as a 1x1 convolution."""
+    rows = builder.reshape(x, (prod(x.shape[:-1]), x.shape[-1], 1, 1))
+    product = builder.conv(rows, weight[:, :, None, None], bias, Window())
+    return builder.reshape(product, (*x.shape[:-1], len(weight)))
+
+
+def softmax(builder: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
+    powers = builder.map(call("exp", X - Y), x, builder.reduce("max", x, axes))
+    return builder.map(X / Y, powers, builder.reduce("sum", powers, axes))
+
+
+def depth_to_space(builder: Builder, x: Tensor, block: tuple[int, int], *, channels_first: bool) -> Tensor:
+    """Spreads channels over blocks of pixels. They are ordered (c, u, v) if `channels_first`, else (u, v, c)."""
+    if len(x.shape) != 4 or min(block) < 1 or x.shape[1] % prod(block):
+        raise SpecError(f"cannot spread the channels of shape {x.shape} over blocks of {block[0]}x{block[1]}")
+    batch, depth, height, width = x.shape
+    channels = depth // prod(block)
+    split, order = (
+        ((channels, *block), (0, 1, 4, 2, 5, 3)) if channels_first else ((*block, channels), (0, 3, 4, 1, 5, 2))
+    )
+    spread = builder.transpose(builder.reshape(x, (batch, *split, height, width)), order)
+    return builder.reshape(spread, (batch, channels, height * block[0], width * block[1]))
+
+
+def space_to_depth(builder: Builder, x: Tensor, block: int, *, channels_first: bool) -> Tensor:
+    """The inverse of `depth_to_space`."""
+    if len(x.shape) != 4 or block < 1 or x.shape[2] % block or x.shape[3] % block:
+        raise SpecError(f"cannot cut shape {x.shape} into blocks of {block}x{block} pixels")
+    batch, channels, height, width = x.shape[0], x.shape[1], x.shape[2] // block, x.shape[3] // block
+    blocks = builder.reshape(x, (batch, channels, height, block, width, block))
+    gathered = builder.transpose(blocks, (0, 1, 3, 5, 2, 4) if channels_first else (0, 3, 5, 1, 2, 4))
+    return builder.reshape(gathered, (batch, channels * block * block, height, width))
+
+
+def blur(builder: Builder, x: Tensor, size: int, stride: tuple[int, int]) -> Tensor:
+    """Darknet's antialiasing: a 2x2 mean, or for `size` 3 the zero-padded [1 2 1] filter, which is two such means."""
+    if size == 3:
+        padded = Axis(2, before=1, after=1)
+        x = builder.apply(ops.AvgPool(Window(padded, padded), counted=((1, 1), (1, 1))), x)
+    return builder.apply(ops.AvgPool(Window(Axis(2, stride[0]), Axis(2, stride[1]))), x)

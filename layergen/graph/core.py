@@ -1,0 +1,97 @@
+"""Tensors, nodes and graphs, and their evaluation with NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from math import prod
+
+import numpy as np
+
+from layergen.errors import SpecError
+from layergen.limits import MAX_ELEMENTS, MAX_RANK
+from layergen.ops import Op, Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A value in a graph, compared by identity. A constant carries its float32 `data`."""
+
+    shape: Shape
+    dtype: str = "float32"
+    data: np.ndarray | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if len(self.shape) > MAX_RANK or any(size < 1 for size in self.shape) or self.size > MAX_ELEMENTS:
+            raise SpecError(
+                f"a tensor's shape is {self.shape}; expected at most {MAX_RANK} axes, "
+                f"none empty, and at most {MAX_ELEMENTS} elements"
+            )
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """An operation applied to tensors. `label` names the user's layer; it is their text, so escape it."""
+
+    op: Op
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    label: str = ""
+
+    @property
+    def flops(self) -> int:
+        return self.op.flops(*(tensor.shape for tensor in self.inputs))
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Nodes in running order. `named` holds every tensor that a user may ask for, in the same order."""
+
+    inputs: dict[str, Tensor]
+    outputs: dict[str, Tensor]
+    nodes: tuple[Node, ...]
+    named: dict[str, Tensor] = field(default_factory=dict)
+
+    def constants(self) -> list[Tensor]:
+        """The constants in order of first use, which is their order in a weights file."""
+        used = [*(tensor for node in self.nodes for tensor in node.inputs), *self.outputs.values()]
+        return [tensor for tensor in dict.fromkeys(used) if tensor.data is not None]
+
+    def pruned(self) -> Graph:
+        """Without the nodes that no output needs."""
+        needed, kept = set(self.outputs.values()), []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.outputs):
+                kept.append(node)
+                needed.update(node.inputs)
+        named = {name: tensor for name, tensor in self.named.items() if tensor in needed}
+        return replace(self, nodes=tuple(reversed(kept)), named=named)
+
+    def evaluate(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The outputs in float64, for inputs in the order of `inputs`. Images are NCHW."""
+        values = dict(zip(self.inputs.values(), arrays, strict=True))
+        for node, finished in zip(self.nodes, self._last_uses()):
+            values.update(zip(node.outputs, evaluate(node.op, [values.get(t, t.data) for t in node.inputs])))
+            for tensor in finished:
+                values.pop(tensor, None)
+        return [np.array(_widened(values.get(tensor, tensor.data)), order="C") for tensor in self.outputs.values()]
+
+    def _last_uses(self) -> Iterator[set[Tensor]]:
+        last = {tensor: node for node in self.nodes for tensor in node.inputs}
+        kept = set(self.outputs.values())
+        return ({tensor for tensor in node.inputs if last[tensor] is node} - kept for node in self.nodes)
+
+
+def evaluate(op: Op, arrays: Sequence[np.ndarray | None]) -> tuple[np.ndarray, ...]:
+    """The reference result of one operation. NaN and infinity are results here, not warnings."""
+    with np.errstate(all="ignore"):
+        return op.evaluate(*map(_widened, arrays))
+
+
+def _widened(array: np.ndarray | None) -> np.ndarray:
+    assert array is not None, "a tensor is used before it is computed"
+    return array if array.dtype == np.int32 else np.asarray(array, np.float64)

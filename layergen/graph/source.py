@@ -1,0 +1,21 @@
+"""What can be compiled."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+from layergen.graph.core import Graph
+from layergen.ops import Shape
+
+DeclaredShape = tuple[int | None, ...] | None  # None stands for an unknown size, or an unknown rank
+
+
+class Source(ABC):
+    """A layer or a model: a picklable description that becomes a graph once its input shapes are known."""
+
+    @abstractmethod
+    def declared_shapes(self) -> dict[str, DeclaredShape]:
+        """Each input's name, in argument order, with what is known of its shape. Images are NCHW."""
+
+    @abstractmethod
+    def graph(self, shapes: Mapping[str, Shape]) -> Graph:
+        """The graph for inputs of these shapes."""

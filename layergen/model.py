@@ -1,0 +1,52 @@
+"""Whole models, and loading them from files."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from os import PathLike
+from pathlib import Path
+
+from layergen.errors import ModelError
+from layergen.graph import Builder, Graph, Source
+from layergen.ops import Shape
+
+FORMATS = {".cfg": "darknet", ".param": "ncnn", ".onnx": "onnx"}
+
+
+class Model(Source):
+    """A network with its weights. `outputs` names the tensors that it returns."""
+
+    name: str
+    outputs: tuple[str, ...]
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(self.declared_shapes())
+
+    @abstractmethod
+    def translate(self, builder: Builder) -> None:
+        """Adds the layers that `outputs` need to a builder that holds the inputs, filling in `builder.named`."""
+
+    def graph(self, shapes: Mapping[str, Shape]) -> Graph:
+        builder = Builder()
+        for name in self.inputs:
+            builder.input(name, shapes[name])
+        self.translate(builder)
+        return builder.finish({name: builder.named[name] for name in self.outputs})
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}: {', '.join(self.inputs)} -> {', '.join(self.outputs)}>"
+
+
+def load(
+    path: str | PathLike[str], weights: str | PathLike[str] | None = None, outputs: Sequence[str] | None = None
+) -> Model:
+    """Reads a Darknet .cfg, an ncnn .param or an .onnx file. Weights beside it, with its stem, need not be named."""
+    path = Path(path)
+    if path.suffix.lower() not in FORMATS:
+        raise ModelError(f"{path} is not a model file; expected one ending in {', '.join(FORMATS)}")
+    reader = import_module(f"layergen.formats.{FORMATS[path.suffix.lower()]}")
+    try:
+        return reader.read(path, None if weights is None else Path(weights), outputs)
+    except OSError as error:
+        raise ModelError(f"cannot read {error.filename or path}: {error.strerror}") from error

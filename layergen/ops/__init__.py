@@ -1,0 +1,40 @@
+"""What each operation means: validation, output shape, FLOPs and the NumPy reference. Nothing here knows of C."""
+
+from layergen.ops.base import Op, Shape
+from layergen.ops.conv import Conv, MatMul
+from layergen.ops.elementwise import Elementwise
+from layergen.ops.expr import Expr, X, Y, Z, arg, call, const
+from layergen.ops.movement import Concat, Pad, Reshape, Slice, Transpose
+from layergen.ops.pool import FLT_MAX, AvgPool, ChannelMax, MaxPool
+from layergen.ops.reduce import Reduce
+from layergen.ops.resample import Resample, Taps
+from layergen.ops.window import Axis, Window
+
+__all__ = [
+    "FLT_MAX",
+    "AvgPool",
+    "Axis",
+    "ChannelMax",
+    "Concat",
+    "Conv",
+    "Elementwise",
+    "Expr",
+    "MatMul",
+    "MaxPool",
+    "Op",
+    "Pad",
+    "Reduce",
+    "Resample",
+    "Reshape",
+    "Shape",
+    "Slice",
+    "Taps",
+    "Transpose",
+    "Window",
+    "X",
+    "Y",
+    "Z",
+    "arg",
+    "call",
+    "const",
+]

@@ -1,0 +1,79 @@
+"""Convolution and matrix multiplication."""
+
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from layergen.errors import SpecError
+from layergen.ops.base import Op, Shape
+from layergen.ops.elementwise import broadcast
+from layergen.ops.expr import Expr, X
+from layergen.ops.window import Window
+
+
+@dataclass(frozen=True)
+class Conv(Op):
+    """Cross-correlation over zero padding.
+
+    Inputs: the image; constant weights (O, C / groups, KH, KW); a constant bias (O,) if `has_bias`; then the
+    epilogue's further inputs, each shaped like the output or (1, O, 1, 1). The epilogue's input 0 is the sum.
+    """
+
+    window: Window
+    groups: int = 1
+    has_bias: bool = True
+    epilogue: Expr = X
+
+    @property
+    def first_extra(self) -> int:
+        """Where the epilogue's further inputs start."""
+        return 2 + self.has_bias
+
+    def infer(self, *shapes: Shape) -> Shape:
+        image, weight = shapes[:2]
+        size = self.window.output_size(image)
+        if self.groups < 1 or image[1] % self.groups or weight[0] % self.groups:
+            raise SpecError(f"groups is {self.groups}; expected a divisor of {image[1]} and {weight[0]} channels")
+        expected = (weight[0], image[1] // self.groups, self.window.y.kernel, self.window.x.kernel)
+        if weight != expected:
+            raise SpecError(f"the weight's shape is {weight}; expected {expected} for an input of shape {image}")
+        if self.has_bias and shapes[2] != weight[:1]:
+            raise SpecError(f"the bias's shape is {shapes[2]}; expected {weight[:1]}")
+        return image[0], weight[0], *size
+
+    def flops(self, *shapes: Shape) -> int:
+        return 2 * prod(self.infer(*shapes)) * prod(shapes[1][1:])
+
+    def evaluate(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+        image, weight = arrays[:2]
+        batch, channels, height, width = self.infer(*(array.shape for array in arrays))
+        y, x = self.window
+        padded = np.pad(image, [(0, 0), (0, 0), (y.before, y.after), (x.before, x.after)])
+        filters = weight.reshape(self.groups, channels // self.groups, *weight.shape[1:])
+        total = np.zeros((batch, self.groups, channels // self.groups, height * width))
+        for ky, kx in product(range(y.kernel), range(x.kernel)):
+            cells = padded[..., ky * y.dilation :: y.stride, kx * x.dilation :: x.stride][..., :height, :width]
+            total += np.ascontiguousarray(filters[..., ky, kx]) @ cells.reshape(batch, self.groups, -1, height * width)
+        result = total.reshape(batch, channels, height, width)
+        if self.has_bias:
+            result += arrays[2][:, None, None]
+        return (self.epilogue.evaluate([result, *arrays[self.first_extra :]]),)
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    """(..., M, K) times (..., K, N), of equal rank, for operands that are both computed. Leading axes broadcast."""
+
+    def infer(self, *shapes: Shape) -> Shape:
+        left, right = shapes
+        if len(left) != len(right) or len(left) < 2 or left[-1] != right[-2]:
+            raise SpecError(f"cannot multiply matrices of shapes {left} and {right}")
+        return *broadcast(left[:-2], right[:-2]), left[-2], right[-1]
+
+    def flops(self, *shapes: Shape) -> int:
+        return 2 * prod(self.infer(*shapes)) * shapes[0][-1]
+
+    def evaluate(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+        return (arrays[0] @ arrays[1],)

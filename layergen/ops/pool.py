@@ -1,0 +1,125 @@
+"""Pooling over windows and across channels, and the scatter that undoes a maximum."""
+
+from dataclasses import dataclass
+from math import inf, prod
+
+import numpy as np
+
+from layergen.errors import SpecError
+from layergen.limits import MAX_INDEXED_ELEMENTS
+from layergen.ops.base import Op, Shape
+from layergen.ops.window import Window
+
+FLT_MAX = float(np.finfo(np.float32).max)
+Margins = tuple[tuple[int, int], tuple[int, int]]
+
+
+def _require_indexable(shape: Shape) -> None:
+    if prod(shape) > MAX_INDEXED_ELEMENTS:
+        raise SpecError(f"the input has {prod(shape)} elements; int32 indices reach at most {MAX_INDEXED_ELEMENTS}")
+
+
+def _offsets(array: np.ndarray) -> np.ndarray:
+    return np.arange(array.size).reshape(array.shape)
+
+
+@dataclass(frozen=True)
+class MaxPool(Op):
+    """The largest of `floor` and a window's cells. The first of tied cells wins.
+
+    With `skip_nan` (Darknet) a cell wins only by being greater than the best so far, which starts at `floor`.
+    Otherwise (PyTorch) every NaN wins too, and the index starts at the window's first cell.
+    `indices` adds an output: the winner's offset in the whole input, in NCHW order, or -1 if there is none.
+    """
+
+    window: Window
+    skip_nan: bool = False
+    floor: float = -inf
+    indices: bool = False
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        return ("float32", "int32")[: 1 + self.indices]
+
+    def infer(self, *shapes: Shape) -> Shape:
+        if self.indices:
+            _require_indexable(shapes[0])
+        return *shapes[0][:2], *self.window.output_size(shapes[0])
+
+    def flops(self, *shapes: Shape) -> int:
+        return prod(self.infer(*shapes)) * self.window.taps
+
+    def evaluate(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+        (image,) = arrays
+        best = np.full(self.infer(image.shape), self.floor)
+        winner, offsets = np.full(best.shape, -1), _offsets(image)
+        for outputs, inputs in self.window.overlaps(image.shape):
+            wins = image[inputs] > best[outputs]
+            if not self.skip_nan:
+                wins |= np.isnan(image[inputs])
+                np.copyto(winner[outputs], offsets[inputs], where=winner[outputs] < 0)
+            np.copyto(best[outputs], image[inputs], where=wins)
+            np.copyto(winner[outputs], offsets[inputs], where=wins)
+        return (best, winner.astype(np.int32))[: 1 + self.indices]
+
+
+@dataclass(frozen=True)
+class AvgPool(Op):
+    """A window's sum, over the number of its taps that fall in the image grown by the `counted` margins."""
+
+    window: Window
+    counted: Margins = ((0, 0), (0, 0))
+
+    def infer(self, *shapes: Shape) -> Shape:
+        return *shapes[0][:2], *self.window.output_size(shapes[0])
+
+    def flops(self, *shapes: Shape) -> int:
+        return prod(self.infer(*shapes)) * self.window.taps
+
+    def divisors(self, shape: Shape) -> list[np.ndarray]:
+        """The count for each output row, and for each output column. A window's divisor is their product."""
+        counts = []
+        for axis, size, (before, after) in zip(self.window, shape[2:], self.counted):
+            starts = np.arange(axis.output_size(size)) * axis.stride - axis.before
+            first = np.clip(-((starts + before) // axis.dilation), 0, axis.kernel)
+            end = np.clip(-((starts - size - after) // axis.dilation), first, axis.kernel)
+            counts.append(end - first)
+        return counts
+
+    def evaluate(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+        (image,) = arrays
+        total = np.zeros(self.infer(image.shape))
+        for outputs, inputs in self.window.overlaps(image.shape):
+            total[outputs] += image[inputs]
+        return (total / np.outer(*self.divisors(image.shape)),)
+
+
+@dataclass(frozen=True)
+class ChannelMax(Op):
+    """Output channel g is the largest of channels g, g + `channels`, ..., by the rules of Darknet's `MaxPool`."""
+
+    channels: int
+    indices: bool = False
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        return ("float32", "int32")[: 1 + self.indices]
+
+    def infer(self, *shapes: Shape) -> Shape:
+        if self.indices:
+            _require_indexable(shapes[0])
+        return shapes[0][0], self.channels, *Window().output_size(shapes[0])
+
+    def flops(self, *shapes: Shape) -> int:
+        return prod(shapes[0])
+
+    def evaluate(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+        (image,) = arrays
+        best = np.full(self.infer(image.shape), -FLT_MAX)
+        winner, offsets = np.full(best.shape, -1), _offsets(image)
+        for channel in range(image.shape[1]):
+            output = channel % self.channels
+            wins = image[:, channel] > best[:, output]
+            np.copyto(best[:, output], image[:, channel], where=wins)
+            np.copyto(winner[:, output], offsets[:, channel], where=wins)
+        return (best, winner.astype(np.int32))[: 1 + self.indices]

@@ -1,0 +1,60 @@
+"""Table-driven resampling: resizing, gathers, mirrored borders, adaptive averages and the gradients of averages."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from layergen.errors import SpecError
+from layergen.ops.base import Op, Shape
+
+
+@dataclass(frozen=True)
+class Taps:
+    """Along `axis`, output `o` is the sum over `t` of `weights[o][t]` times input `indices[o][t]`. Index -1 is no tap."""
+
+    axis: int
+    indices: tuple[tuple[int, ...], ...]
+    weights: tuple[tuple[float, ...], ...]
+
+    @staticmethod
+    def of(axis: int, indices: ArrayLike, weights: ArrayLike = 1.0) -> Taps:
+        """From arrays of shape (outputs, taps), or (outputs,) for a gather. Taps of weight zero are dropped."""
+        table = np.asarray(indices, np.int64)
+        table = table[:, None] if table.ndim == 1 else table
+        factors = np.broadcast_to(np.asarray(weights, np.float32), table.shape)
+        table = np.where(factors == 0, -1, table)
+        return Taps(axis, tuple(map(tuple, table.tolist())), tuple(map(tuple, factors.tolist())))
+
+    def apply(self, array: np.ndarray) -> np.ndarray:
+        last = np.moveaxis(array, self.axis, -1)
+        taps = zip(np.transpose(self.indices), np.transpose(self.weights))
+        total = np.add.reduce([np.where(index >= 0, last[..., index] * weight, 0) for index, weight in taps])
+        return np.moveaxis(total, -1, self.axis)
+
+
+@dataclass(frozen=True)
+class Resample(Op):
+    """Applies one table, or two along different axes."""
+
+    tables: tuple[Taps, ...]
+
+    def infer(self, *shapes: Shape) -> Shape:
+        shape = list(shapes[0])
+        for taps in self.tables:
+            if not taps.indices or not all(-1 <= index < shape[taps.axis] for row in taps.indices for index in row):
+                raise SpecError(f"positions along axis {taps.axis} are missing or lie outside shape {shapes[0]}")
+            shape[taps.axis] = len(taps.indices)
+        return tuple(shape)
+
+    def flops(self, *shapes: Shape) -> int:
+        return 2 * prod(self.infer(*shapes)) * prod(len(taps.indices[0]) for taps in self.tables)
+
+    def evaluate(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+        (array,) = arrays
+        for taps in self.tables:
+            array = taps.apply(array)
+        return (array,)

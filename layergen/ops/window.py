@@ -1,0 +1,99 @@
+"""The geometry of a window that slides over an image."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from layergen.errors import SpecError
+from layergen.limits import MAX_IMAGE_SIDE, MAX_WINDOW
+from layergen.ops.base import Shape
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Along one axis, tap `k` of output `o` reads input `o * stride + k * dilation - before`."""
+
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    def __post_init__(self) -> None:
+        for name, value, least in [
+            ("kernel size", self.kernel, 1),
+            ("stride", self.stride, 1),
+            ("dilation", self.dilation, 1),
+            ("dilated kernel size", self.extent, 1),
+            ("padding", self.before, 0),
+            ("padding", self.after, 0),
+        ]:
+            if not least <= value <= MAX_WINDOW:
+                raise SpecError(f"{name} is {value}; expected {least} to {MAX_WINDOW}")
+
+    @property
+    def extent(self) -> int:
+        return (self.kernel - 1) * self.dilation + 1
+
+    def output_size(self, size: int) -> int:
+        return (size + self.before + self.after - self.extent) // self.stride + 1
+
+    def position(self, output: int, tap: int = 0) -> int:
+        return output * self.stride + tap * self.dilation - self.before
+
+    def same(self, size: int, *, lower: bool = False) -> Axis:
+        """Padded to give ceil(size / stride) outputs. The odd cell goes after, or before if `lower`."""
+        total = max(0, self.extent + (size - 1) // self.stride * self.stride - size)
+        before = total - total // 2 if lower else total // 2
+        return replace(self, before=before, after=total - before)
+
+    def rounded_up(self, size: int, *, keep_empty: bool = False) -> Axis:
+        """Padded so that the output size rounds up. A window that would start past the image is left out unless kept."""
+        tail = -(size + self.before + self.after - self.extent) % self.stride
+        grown = replace(self, after=self.after + tail)
+        return grown if keep_empty or grown.position(grown.output_size(size) - 1) < size else self
+
+    def overlaps(self, size: int, outputs: int) -> Iterator[tuple[int, slice, slice]]:
+        """For each tap that meets the image: the tap, the outputs for which it does, and the inputs that they read."""
+        for tap in range(self.kernel):
+            first = max(0, -(self.position(0, tap) // self.stride))
+            last = min(outputs - 1, (size - 1 - self.position(0, tap)) // self.stride)
+            if first <= last:
+                inputs = slice(self.position(first, tap), self.position(last, tap) + 1, self.stride)
+                yield tap, slice(first, last + 1), inputs
+
+
+class Window(NamedTuple):
+    y: Axis = Axis()
+    x: Axis = Axis()
+
+    @property
+    def taps(self) -> int:
+        return self.y.kernel * self.x.kernel
+
+    @property
+    def padded(self) -> bool:
+        return any(axis.before or axis.after for axis in self)
+
+    def output_size(self, shape: Shape) -> tuple[int, int]:
+        if len(shape) != 4:
+            raise SpecError(f"the input's shape is {shape}; expected 4 axes: batch, channels, height and width")
+        for name, axis, size in zip(("height", "width"), self, shape[2:]):
+            if size > MAX_IMAGE_SIDE:
+                raise SpecError(f"the input's {name} is {size}; expected at most {MAX_IMAGE_SIDE}")
+            if axis.output_size(size) < 1:
+                padded = size + axis.before + axis.after
+                raise SpecError(
+                    f"the input's {name} is {size} ({padded} with padding); expected at least the kernel's {axis.extent}"
+                )
+        return self.y.output_size(shape[2]), self.x.output_size(shape[3])
+
+    def overlaps(self, shape: Shape) -> Iterator[tuple[tuple, tuple]]:
+        """In scan order, for each tap that meets the image: an index into the output, and the matching input index."""
+        height, width = self.output_size(shape)
+        columns = list(self.x.overlaps(shape[3], width))
+        for _, out_rows, in_rows in self.y.overlaps(shape[2], height):
+            for _, out_columns, in_columns in columns:
+                yield (..., out_rows, out_columns), (..., in_rows, in_columns)
