@@ -9,6 +9,7 @@ from layergen import ops
 from layergen.errors import SpecError
 from layergen.graph.builder import Builder
 from layergen.graph.core import Tensor
+from layergen.graph.transposed import phase_channels, split_axis
 from layergen.ops import Axis, Window, X, Y, call
 
 
@@ -53,3 +54,44 @@ def blur(builder: Builder, x: Tensor, size: int, stride: tuple[int, int]) -> Ten
         padded = Axis(2, before=1, after=1)
         x = builder.apply(ops.AvgPool(Window(padded, padded), counted=((1, 1), (1, 1))), x)
     return builder.apply(ops.AvgPool(Window(Axis(2, stride[0]), Axis(2, stride[1]))), x)
+
+
+def conv_transpose(
+    builder: Builder,
+    x: Tensor,
+    weight: np.ndarray,
+    bias: np.ndarray | None,
+    *,
+    stride: Sequence[int],
+    dilation: Sequence[int],
+    crop: Sequence[Sequence[int]],
+    groups: int,
+) -> Tensor:
+    """`weight` is (C, O / groups, KH, KW). `crop` is cut from each side of the full canvas; negative adds bias."""
+    if len(x.shape) != 4 or weight.ndim != 4 or weight.shape[0] != x.shape[1]:
+        raise SpecError(f"a transposed convolution's weight of shape {weight.shape} does not fit an input {x.shape}")
+    if groups < 1 or x.shape[1] % groups:
+        raise SpecError(f"groups is {groups}; expected a divisor of {x.shape[1]} channels")
+    if bias is not None and bias.shape != (groups * weight.shape[1],):
+        raise SpecError(f"the bias's shape is {bias.shape}; expected {(groups * weight.shape[1],)}")
+    rows, columns = map(split_axis, x.shape[2:], map(Axis, weight.shape[2:], stride, dilation), crop)
+    filters = weight.reshape(groups, x.shape[1] // groups, *weight.shape[1:]).swapaxes(1, 2)
+    phases = phase_channels(builder, x, filters, bias, rows, columns)
+    if max(stride) > 1:
+        phases = depth_to_space(builder, phases, (stride[0], stride[1]), channels_first=False)
+    return builder.slice(phases, {2: rows.kept, 3: columns.kept})
+
+
+def local_response_norm(
+    builder: Builder, x: Tensor, reach: tuple[int, int], *, scale: float, bias: float, power: float
+) -> Tensor:
+    """x * (bias + scale * S) ** -power, where S sums the squares of channels c - reach[0] to c + reach[1]."""
+    if len(x.shape) < 2 or min(reach) < 0:
+        raise SpecError(f"cannot normalise shape {x.shape} over {sum(reach) + 1} neighbouring channels")
+    channels = x.shape[1]
+    before, after = (min(side, channels - 1) for side in reach)
+    padded = builder.pad(x, [(before, after) if axis == 1 else (0, 0) for axis in range(len(x.shape))])
+    total = builder.map(X * X, builder.slice(padded, {1: slice(channels)}))
+    for first in range(1, before + after + 1):
+        total = builder.map(X + Y * Y, total, builder.slice(padded, {1: slice(first, first + channels)}))
+    return builder.map(X * call("pow", Y * scale + bias, -power), x, total)

@@ -1,0 +1,66 @@
+"""The tables behind resizing, adaptive averages and non-constant borders. `size` is the input's along `axis`."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from layergen.errors import SpecError
+from layergen.ops import Taps
+
+MAX_TABLE_ENTRIES = 2**20  # outputs times taps, along one axis
+
+
+def positions(outputs: int, taps: int = 1) -> np.ndarray:
+    """0 to `outputs` - 1, once a table that large is known to be within the limit."""
+    if outputs < 1 or outputs * taps > MAX_TABLE_ENTRIES:
+        raise SpecError(f"an axis is resampled to size {outputs}; expected 1 to {MAX_TABLE_ENTRIES // taps}")
+    return np.arange(outputs)
+
+
+def nearest(axis: int, size: int, sources: ArrayLike) -> Taps:
+    """Output o is input `sources[o]`, or the nearest edge."""
+    return Taps.of(axis, np.clip(sources, 0, size - 1))
+
+
+def linear(axis: int, size: int, coordinates: ArrayLike) -> Taps:
+    """Interpolates at `coordinates`, where input i lies at i and the edges repeat."""
+    inside = np.clip(np.asarray(coordinates, np.float64), 0, size - 1)[:, None]
+    cells = np.floor(inside) + np.arange(2)
+    return Taps.of(axis, np.minimum(cells, size - 1), 1 - np.abs(cells - inside))
+
+
+def cubic(
+    axis: int, size: int, coordinates: ArrayLike, coefficient: float = -0.75, *, exclude_outside: bool = False
+) -> Taps:
+    """Keys's cubic. A tap past an edge reads the edge, or with `exclude_outside` leaves its share to the others."""
+    centres = np.asarray(coordinates, np.float64)[:, None]
+    cells = np.floor(centres) + np.arange(-1, 3)
+    distance = np.abs(cells - centres)
+    near = (distance - 1) * ((coefficient + 2) * distance**2 - distance - 1)
+    far = coefficient * (distance - 1) * (distance - 2) ** 2
+    weights = np.where(distance <= 1, near, far)
+    if exclude_outside:
+        weights = np.where((cells >= 0) & (cells < size), weights, 0)
+        total = weights.sum(axis=1, keepdims=True)
+        weights /= np.where(total == 0, 1, total)
+    return Taps.of(axis, np.clip(cells, 0, size - 1), weights)
+
+
+def adaptive_average(axis: int, size: int, outputs: int) -> Taps:
+    """Output o is the mean of inputs floor(o * size / outputs) up to ceil((o + 1) * size / outputs)."""
+    index = positions(outputs, size // max(outputs, 1) + 2)[:, None]
+    starts, stops = index * size // outputs, -(-(index + 1) * size // outputs)
+    cells = starts + np.arange((stops - starts).max())
+    return Taps.of(axis, cells, (cells < stops) / (stops - starts))
+
+
+def border(axis: int, size: int, before: int, after: int, mode: str) -> Taps:
+    """Padding in one of NumPy's modes "edge", "reflect" and "wrap". A negative width cuts."""
+    cells = positions(before + size + after) - before
+    if mode == "wrap":
+        cells %= size
+    elif mode == "reflect":
+        period = max(2 * (size - 1), 1)
+        cells = np.minimum(cells % period, -cells % period)
+    else:
+        assert mode == "edge", mode
+    return nearest(axis, size, cells)

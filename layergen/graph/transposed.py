@@ -1,0 +1,109 @@
+"""Transposed convolution as ordinary convolutions, one for each phase of the stride, so that no zero is multiplied."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import groupby, product
+from math import gcd, prod
+
+import numpy as np
+
+from layergen.errors import SpecError
+from layergen.graph.builder import Builder
+from layergen.graph.core import Tensor
+from layergen.limits import MAX_NODES
+from layergen.ops import Axis, Window, X
+
+# Up to here each phase of a grouped layer stays a convolution of its own, so that depthwise stays depthwise.
+_MAX_SEPARATE_PHASES = 16
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Every stride-th output along one axis, as a convolution with `window` over the inputs from `start` to `stop`.
+
+    Phases that are equal differ only in `taps`, the kernel positions that they use. No window means only the bias.
+    """
+
+    window: Axis | None = None
+    start: int = 0
+    stop: int = 0
+    taps: tuple[int, ...] = field(default=(), compare=False)
+
+
+@dataclass(frozen=True)
+class Split:
+    """One axis as `phases` of `length` outputs each. Interleaved, they hold the result at `kept`."""
+
+    phases: tuple[Phase, ...]
+    length: int
+    kept: slice
+
+
+def split_axis(size: int, axis: Axis, crop: Sequence[int]) -> Split:
+    """Counts phases from the first output kept, or from the canvas's edge if that makes more of them equal."""
+    canvas = (size - 1) * axis.stride + axis.extent
+    outputs = canvas - sum(crop)
+    if outputs < 1:
+        raise SpecError(f"a transposed convolution's padding is {tuple(crop)}; expected less than {canvas} in all")
+    splits = []
+    for skipped in (0, crop[0] % axis.stride):
+        length = -(-(skipped + outputs) // axis.stride)
+        phases = tuple(_phase(size, axis, crop[0] - skipped + offset, length) for offset in range(axis.stride))
+        splits.append(Split(phases, length, slice(skipped, skipped + outputs)))
+    return min(splits, key=lambda split: len(set(split.phases)))
+
+
+def _phase(size: int, axis: Axis, position: int, length: int) -> Phase:
+    """The phase of `length` outputs that starts at `position` on the canvas."""
+    taps = tuple(np.flatnonzero((position - np.arange(axis.kernel) * axis.dilation) % axis.stride == 0)[::-1].tolist())
+    if not taps:
+        return Phase()
+    start = (position - taps[0] * axis.dilation) // axis.stride
+    stop = (position - taps[-1] * axis.dilation) // axis.stride + length
+    if start >= size or stop <= 0:
+        return Phase()
+    dilation = axis.dilation // gcd(axis.dilation, axis.stride) if len(taps) > 1 else 1
+    window = Axis(len(taps), 1, dilation, before=max(-start, 0), after=max(stop - size, 0))
+    return Phase(window, max(start, 0), min(stop, size), taps)
+
+
+def phase_channels(
+    builder: Builder, x: Tensor, filters: np.ndarray, bias: np.ndarray | None, rows: Split, columns: Split
+) -> Tensor:
+    """Every phase, in channels ordered (row phase, column phase, output). `filters` is (G, O/G, C/G, KH, KW)."""
+    if len(rows.phases) * len(columns.phases) > MAX_NODES:
+        raise SpecError(
+            f"the strides are {len(rows.phases)} and {len(columns.phases)}; expected a product of at most {MAX_NODES}"
+        )
+    pairs = list(product(rows.phases, columns.phases))
+    separate = len(filters) > 1 and len(pairs) <= _MAX_SEPARATE_PHASES
+    runs = [[pair] for pair in pairs] if separate else [list(run) for _, run in groupby(pairs)]
+    size = rows.length, columns.length
+    return builder.concat([_convolve(builder, x, filters, bias, run, size) for run in runs], axis=1)
+
+
+def _convolve(
+    builder: Builder,
+    x: Tensor,
+    filters: np.ndarray,
+    bias: np.ndarray | None,
+    run: Sequence[tuple[Phase, Phase]],
+    size: tuple[int, int],
+) -> Tensor:
+    """One convolution for a run of equal phases."""
+    groups, per_group = filters.shape[:2]
+    shape = (x.shape[0], len(run) * groups * per_group, *size)
+    row, column = run[0]
+    if row.window is None or column.window is None:
+        filler = 0 if bias is None else np.tile(bias, len(run))[:, None, None]
+        return builder.map(X, builder.constant(filler), shape=Tensor(shape).shape)
+    weight = np.stack([filters[..., y.taps, :][..., x.taps] for y, x in run], axis=1)
+    if bias is not None:
+        bias = np.tile(bias.reshape(groups, per_group), len(run)).ravel()
+    x = builder.slice(x, {2: slice(row.start, row.stop), 3: slice(column.start, column.stop)})
+    weight = weight.reshape(prod(weight.shape[:3]), *weight.shape[3:])
+    result = builder.conv(x, weight, bias, Window(row.window, column.window), groups)
+    if groups == 1 or len(run) == 1:
+        return result
+    by_group = builder.reshape(result, (shape[0], groups, len(run), per_group, *size))
+    return builder.reshape(builder.transpose(by_group, (0, 2, 1, 3, 4, 5)), shape)
