@@ -1,0 +1,5 @@
+"""Darknet's .cfg and .weights files."""
+
+from layergen.formats.darknet.model import DarknetModel, read
+
+__all__ = ["DarknetModel", "read"]
