@@ -1,0 +1,45 @@
+"""Folds a constant border into the window that slides over it, where no result changes."""
+
+from dataclasses import replace
+
+from layergen import ops
+from layergen.graph import Node
+from layergen.limits import MAX_WINDOW
+from layergen.ops import Window
+from layergen.passes.editor import Editor
+
+_NO_WIDTH = (0, 0)
+
+
+def fold_padding(editor: Editor) -> None:
+    for node in editor.nodes((ops.Conv, ops.AvgPool, ops.MaxPool)):
+        padded = node.inputs[0]
+        pad = editor.writer(padded)
+        if pad and isinstance(pad.op, ops.Pad) and (op := _folded(node.op, pad.op, editor.writer(pad.inputs[0]))):
+            editor.replace(node, replace(node, op=op, inputs=(pad.inputs[0], *node.inputs[1:])))
+
+
+def _folded(op: ops.Op, pad: ops.Pad, source: Node | None) -> ops.Op | None:
+    assert isinstance(op, ops.Conv | ops.AvgPool | ops.MaxPool)
+    margins = pad.widths[2:]
+    sides = [(axis.before + before, axis.after + after) for axis, (before, after) in zip(op.window, margins)]
+    if pad.widths[:2] != (_NO_WIDTH, _NO_WIDTH) or max(map(max, sides)) > MAX_WINDOW:
+        return None
+    window = Window(*(replace(axis, before=before, after=after) for axis, (before, after) in zip(op.window, sides)))
+    match op:
+        case ops.Conv() if pad.value == 0:
+            return replace(op, window=window)
+        case ops.AvgPool() if pad.value == 0:
+            rows, columns = ((old[0] + new[0], old[1] + new[1]) for old, new in zip(op.counted, margins))
+            return ops.AvgPool(window, (rows, columns))
+        case ops.MaxPool(indices=False) if pad.value <= op.floor:
+            return replace(op, window=window)
+        case ops.MaxPool(indices=False, skip_nan=False) if pad.value == 0 and _rectified(source):
+            # No cell is below the border, so it matters only to windows that hold nothing else.
+            return None if op.window.padded else replace(op, window=window, floor=0.0)
+    return None
+
+
+def _rectified(node: Node | None) -> bool:
+    """Whether the node ends in a ReLU."""
+    return node is not None and isinstance(node.op, ops.Elementwise) and node.op.expr.function == "relu"
