@@ -1,0 +1,68 @@
+"""The one Jinja environment, and the filters that spell values as C."""
+
+import re
+from functools import cache
+
+import jinja2
+import numpy as np
+
+from layergen.ops import Expr
+
+
+def comment(text: object) -> str:
+    """Any text, made harmless inside /* */: printable ASCII that opens or closes no comment and forms no trigraph."""
+    printable = "".join(c if " " <= c <= "~" and c != "\\" else f"<U+{ord(c):04X}>" for c in str(text))
+    return re.sub(r"\*(?=/)|/(?=\*)|\?(?=\?)", r"\g<0> ", printable)
+
+
+def float_literal(value: float) -> str:
+    """Reads back as exactly this float32."""
+    if np.isnan(value):
+        return "NAN"
+    if np.isinf(value):
+        return "INFINITY" if value > 0 else "-INFINITY"
+    return f"{np.float32(value)!s}f"
+
+
+def offset(count: int, unit: str = "") -> str:
+    """` + 3 * UNIT`, with nothing to spare for counts of 0 and 1."""
+    if count == 0:
+        return ""
+    size = unit if unit and abs(count) == 1 else f"{abs(count)} * {unit}" if unit else abs(count)
+    return f" {'+' if count > 0 else '-'} {size}"
+
+
+def statements(expr: Expr, args: list[str]) -> list[str]:
+    """The body of a C function that returns `expr` of the vectors named `args`. Repeated parts are computed once."""
+    distinct = list(dict.fromkeys(expr.walk()))
+    operands = [operand for part in distinct for operand in part.operands]
+    spelled: dict[Expr, str] = {}
+    lines: list[str] = []
+    for part in distinct:
+        if part.function == "arg":
+            spelled[part] = args[int(part.value)]
+        elif part.function == "const":
+            spelled[part] = f"vec_splat({float_literal(part.value)})"
+        else:
+            spelled[part] = f"vec_{part.function}({', '.join(spelled[operand] for operand in part.operands)})"
+            if part != expr and (operands.count(part) > 1 or len(spelled[part]) > 44):
+                lines.append(f"const vec t{len(lines)} = {spelled[part]};")
+                spelled[part] = f"t{len(lines) - 1}"
+    return [*lines, f"return {spelled[expr]};"]
+
+
+@cache
+def environment() -> jinja2.Environment:
+    result = jinja2.Environment(
+        loader=jinja2.PackageLoader("layergen"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    result.filters.update(comment=comment, float_literal=float_literal, offset=offset, statements=statements)
+    return result
+
+
+def render(template: str, **values: object) -> str:
+    return environment().get_template(template).render(values)

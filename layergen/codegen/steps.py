@@ -1,0 +1,81 @@
+"""The C for a plan's steps: each distinct kernel once, and the calls that run them."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from layergen.codegen.environment import offset, render
+from layergen.graph import Tensor
+from layergen.kernels import Kernel
+from layergen.planning.chains import Stage
+from layergen.planning.plan import Plan
+from layergen.planning.steps import Buffer, Place, Step
+
+
+@dataclass(frozen=True)
+class Section:
+    """One kernel's C."""
+
+    name: str
+    text: str
+
+
+def render_sections(plans: list[Plan]) -> dict[Kernel, Section]:
+    kernels = list(dict.fromkeys(step.kernel for plan in plans for step in plan.steps))
+    sections = {}
+    seen: Counter[str] = Counter()
+    for index, kernel in enumerate(kernels):
+        name = f"{kernel.title}_{'x'.join(map(str, kernel.problem.outputs[0].shape)) or 'scalar'}"
+        name += "" if kernel.title.startswith(kernel.algorithm) else f"_{kernel.algorithm}"
+        seen[name] += 1
+        name += f"_{seen[name]}" if seen[name] > 1 else ""
+        local = f"k{index}_" if len(kernels) > 1 else ""
+        body = render(f"steps/{kernel.algorithm}.c.j2", k=kernel, name=name, local=local)
+        words = set(re.findall(r"\w+", body))
+        dimensions = {key: value for key, value in kernel.dimensions().items() if key in words}
+        text = render("program/section.c.j2", k=kernel, name=name, body=body, dimensions=dimensions)
+        sections[kernel] = Section(name, text)
+    return sections
+
+
+class Calls:
+    """Spells the calls of one plan."""
+
+    def __init__(self, plan: Plan, sections: dict[Kernel, Section]) -> None:
+        self.plan, self.sections = plan, sections
+
+    def pointer(self, place: Place, dtype: str = "float32") -> str:
+        buffer = place.buffer
+        address = buffer.space + offset(self.plan.offsets.get(buffer, 0) + place.offset)
+        return f"(int32_t *)({address})" if dtype == "int32" and buffer.space in ("arena", "scratch") else address
+
+    def arguments(self, step: Step) -> list[str]:
+        """All but the range of units."""
+        kernel = step.kernel
+        return [
+            *map(self.pointer, step.operands),
+            *map(self.pointer, step.outputs, kernel.op.dtypes),
+            *(["packed" + offset(self.plan.offsets[step])] if kernel.packed_floats else []),
+            *(["scratch"] if kernel.scratch_floats else []),
+        ]
+
+    def name(self, step: Step) -> str:
+        return self.sections[step.kernel].name
+
+    def stage(self, stage: Stage, profile: bool = False) -> str:
+        """The statements that run a stage. They may use the C variables of the spaces, and `team`."""
+        return render("program/stage.c.j2", stage=stage, calls=self, profile=profile)
+
+    def packing(self, arrays: dict[Tensor, str]) -> list[str]:
+        """The statements that fill `packed`, given a C expression for the address of each constant."""
+        lines = []
+        for item, start in ((item, self.plan.offsets[item]) for item in self.plan.packed):
+            destination = "packed" + offset(start)
+            if isinstance(item, Buffer):
+                assert item.constant
+                lines.append(f"memcpy({destination}, {arrays[item.constant]}, {item.floats} * sizeof(float));")
+            else:
+                constants = [item.inputs[index].buffer.constant for index in item.kernel.packed_inputs]
+                sources = [arrays[constant] for constant in constants if constant]
+                lines.append(f"{self.name(item)}_pack({', '.join([*sources, destination])});")
+        return lines

@@ -1,0 +1,139 @@
+"""What the planner asks of an algorithm, and what it gets back."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, ClassVar, Generic, TypeVar
+
+from layergen.kernels.view import View
+from layergen.ops import Axis, Op
+from layergen.targets import Target
+
+OpT = TypeVar("OpT", bound=Op, covariant=True)
+
+
+@dataclass(frozen=True)
+class Problem(Generic[OpT]):
+    """An operation on tensors that are laid out as given, and the conditions that it runs under."""
+
+    op: OpT
+    inputs: tuple[View, ...]
+    outputs: tuple[View, ...]
+    target: Target
+    threads: int = 1
+    all_weight_bytes: int = 0  # of the whole program, which decides the cache level that weights arrive from
+    band_rows: int = 0  # if set, the step runs in a chain, about this many output rows at a call
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Says that a kernel's units are groups of `height` output rows, image after image, and what input they read.
+
+    Output row `r` reads only those rows of input 0 that `reach` gives; of other inputs, only row `r`.
+    Such a kernel can run in a chain, where its tensors hold just a band of rows.
+    """
+
+    height: int = 1
+    reach: Axis = Axis()  # noqa: RUF009 (immutable)
+
+
+@dataclass(frozen=True)
+class Kernel(ABC, Generic[OpT]):
+    """One way to solve a problem. A subclass is an algorithm, and its further fields are the schedule.
+
+    Its template sees the kernel as `k` and defines, with no OpenMP of its own,
+
+        STEP void {{ name }}(inputs..., outputs..., [const float *packed,] [float *scratch,] range units)
+
+    which computes units `units.first` up to `units.last`. Threads take disjoint ranges, and the result must not
+    depend on how they are cut. `packed` and `scratch` are there if their sizes are not zero, and are aligned.
+    With `packed` it also defines `{{ name }}_pack(constants..., float *packed)`. Its other functions start with
+    `{{ local }}`.
+    """
+
+    problem: Problem[OpT]
+
+    algorithm: ClassVar[str]  # also names the template, templates/steps/<algorithm>.c.j2
+    family: ClassVar[str] = "direct"  # what `algorithm=` calls it
+
+    @classmethod
+    @abstractmethod
+    def candidates(cls, problem: Problem[Any]) -> Iterator[Kernel[Any]]:
+        """The schedules worth comparing: none if the algorithm does not fit the operation or its layouts."""
+
+    @property
+    @abstractmethod
+    def units(self) -> int:
+        """How many independent pieces the work has."""
+
+    @abstractmethod
+    def estimate(self) -> float:
+        """Cycles for all units on one core, with inputs and outputs in L2. The planner adds trips beyond it."""
+
+    @abstractmethod
+    def dimensions(self) -> dict[str, int]:
+        """Named numbers for the C. Those that the template uses become macros around it."""
+
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """What it computes, as part of a C identifier, such as "maxpool3x3"."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """The schedule in a few words, for the plan and the C's banner."""
+
+    @cached_property
+    def cycles(self) -> float:
+        return self.estimate()
+
+    @property
+    def schedule(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self) if field.name != "problem"}
+
+    @property
+    def op(self) -> OpT:
+        return self.problem.op
+
+    @property
+    def target(self) -> Target:
+        return self.problem.target
+
+    @property
+    def packed_inputs(self) -> range:
+        """The constant inputs that go to the pack function and not to the step."""
+        return range(0)
+
+    @property
+    def packed_floats(self) -> int:
+        return 0
+
+    @property
+    def scratch_floats(self) -> int:
+        return 0
+
+    @property
+    def rows(self) -> Rows | None:
+        return None
+
+    @property
+    def exact(self) -> bool:
+        """Whether it only selects and moves values. A program of such steps leaves subnormals alone."""
+        return False
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return ceil_div(count, multiple) * multiple
+
+
+def image_dimensions(prefix: str, view: View) -> dict[str, int]:
+    """The usual names for an image's sizes and strides, such as IN_H and IN_ROW."""
+    names = ("N", "C", "H", "W", "IMAGE", "CHANNEL", "ROW", "PIXEL")
+    return {f"{prefix}_{name}": value for name, value in zip(names, view.shape + view.strides, strict=True)}

@@ -1,0 +1,75 @@
+"""Where the elements of a tensor lie, relative to its first."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+from layergen.ops import Shape
+
+CHANNELS_LAST = (0, 2, 3, 1)
+PLANAR = (0, 1, 2, 3)
+
+
+@dataclass(frozen=True)
+class View:
+    """Strides count floats, and may be negative. An axis of size 1 has stride 0, so it broadcasts as it is."""
+
+    shape: Shape
+    strides: tuple[int, ...]
+
+    @staticmethod
+    def of(shape: Sequence[int], strides: Sequence[int]) -> View:
+        return View(tuple(shape), tuple(stride if size > 1 else 0 for size, stride in zip(shape, strides)))
+
+    @staticmethod
+    def dense(shape: Shape, order: Sequence[int] | None = None) -> View:
+        """Without gaps. `order` lists the axes from slowest to fastest; the default is row-major."""
+        strides, step = [0] * len(shape), 1
+        for axis in reversed(order or range(len(shape))):
+            strides[axis] = step
+            step *= shape[axis]
+        return View.of(shape, strides)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """The axes from slowest to fastest, those of size 1 first."""
+        return tuple(sorted(range(len(self.shape)), key=lambda a: (self.shape[a] > 1, -abs(self.strides[a]))))
+
+    def runs_along(self, axis: int) -> bool:
+        """Whether neighbours along `axis` are neighbours in memory."""
+        return self.shape[axis] == 1 or self.strides[axis] == 1
+
+    @property
+    def channels_last(self) -> bool:
+        return self.runs_along(1)
+
+    @property
+    def planar(self) -> bool:
+        return self.runs_along(3)
+
+    def transposed(self, order: Sequence[int]) -> View:
+        return View(tuple(self.shape[axis] for axis in order), tuple(self.strides[axis] for axis in order))
+
+    def reshaped(self, shape: Shape) -> View | None:
+        """The same memory under another shape, or None if that takes a copy."""
+        runs: list[tuple[int, int]] = []  # the size and stride of each evenly spaced stretch of axes
+        for size, stride in zip(self.shape, self.strides):
+            if runs and runs[-1][1] == size * stride:
+                runs[-1] = (runs[-1][0] * size, stride)
+            elif size > 1:
+                runs.append((size, stride))
+        strides, left, stride = [], 1, 0
+        for size in reversed(shape):
+            if left == 1 and size > 1:
+                left, stride = runs.pop()
+            if left % size:
+                return None
+            strides.append(stride)
+            left, stride = left // size, stride * size
+        return View.of(shape, strides[::-1])

@@ -1,0 +1,73 @@
+"""Picks the kernel for a problem, by estimated cost."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any
+
+from layergen.kernels import Kernel, Problem, algorithms
+from layergen.kernels.base import ceil_div
+from layergen.kernels.costs import traffic_cycles
+from layergen.kernels.view import View
+from layergen.ops import Conv, Op
+from layergen.targets import Target
+
+Choices = Mapping[str, Mapping[str, Any]]  # from `problem_key` to `choice_of`; plain JSON
+
+
+def problem_key(problem: Problem) -> str:
+    return sha256(repr(problem).encode()).hexdigest()[:16]
+
+
+def choice_of(kernel: Kernel) -> dict[str, Any]:
+    return {"algorithm": kernel.algorithm, **kernel.schedule}
+
+
+def busiest_share(units: int, threads: int) -> float:
+    """The part of the work that falls to the thread with the most."""
+    return ceil_div(units, threads) / units
+
+
+def cost(kernel: Kernel, cached: tuple[View, ...] = ()) -> float:
+    """Cycles until the last thread is done. The `cached` tensors take no trip beyond L2."""
+    problem = kernel.problem
+    views = [view for index, view in enumerate(problem.inputs) if index not in kernel.packed_inputs]
+    moved = 4 * (sum(view.size for view in (*views, *problem.outputs)) - sum(view.size for view in cached))
+    traffic = traffic_cycles(moved / problem.threads, problem.target) * problem.threads
+    overlapped = max(kernel.cycles, traffic) + 0.5 * min(kernel.cycles, traffic)
+    return overlapped * busiest_share(kernel.units, problem.threads)
+
+
+@dataclass
+class Chooser:
+    """Ranks kernels under the conditions of one program. `choices`, found by timing, overrule the estimates."""
+
+    target: Target
+    threads: int
+    all_weight_bytes: int
+    family: str | None = None
+    choices: Choices = field(default_factory=dict)
+    _algorithms: list[type[Kernel]] = field(default_factory=algorithms)
+    _ranked: dict[Problem, list[Kernel]] = field(default_factory=dict)
+
+    def problem(self, op: Op, inputs: tuple[View, ...], outputs: tuple[View, ...], band_rows: int = 0) -> Problem:
+        threads = 1 if band_rows else self.threads
+        return Problem(op, inputs, outputs, self.target, threads, self.all_weight_bytes, band_rows)
+
+    def ranked(self, problem: Problem) -> list[Kernel]:
+        """Every candidate, best first."""
+        if problem not in self._ranked:
+            kernels = [kernel for algorithm in self._algorithms for kernel in algorithm.candidates(problem)]
+            if problem.band_rows:
+                kernels = [kernel for kernel in kernels if kernel.rows]
+            chosen = self.choices.get(problem_key(problem)) if self.choices else None
+            kernels.sort(key=lambda k: (self.off_family(k), chosen is not None and choice_of(k) != chosen, cost(k)))
+            self._ranked[problem] = kernels
+        return self._ranked[problem]
+
+    def best(self, problem: Problem) -> Kernel | None:
+        return next(iter(self.ranked(problem)), None)
+
+    def off_family(self, kernel: Kernel) -> bool:
+        """Whether `algorithm=` asked for another kind of convolution."""
+        return self.family is not None and isinstance(kernel.op, Conv) and kernel.family != self.family

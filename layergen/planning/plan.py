@@ -1,0 +1,129 @@
+"""The plan: everything about a program that is settled before any C is written."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from layergen.errors import SpecError
+from layergen.graph import Graph
+from layergen.kernels import Kernel
+from layergen.kernels.base import round_up
+from layergen.kernels.view import CHANNELS_LAST, View
+from layergen.ops import Shape
+from layergen.planning.chains import Stage, form_stages
+from layergen.planning.choice import Choices, Chooser
+from layergen.planning.lowering import lower
+from layergen.planning.memory import LINE_FLOATS, Block, peak_floats, plan_arena
+from layergen.planning.steps import Buffer, Place, Step
+from layergen.targets import Target
+
+FAMILIES = ("direct", "winograd")
+FLOPS_PER_THREAD = 600_000  # less than this is done sooner than a thread is woken
+FLOPS_PER_ELEMENT = 16  # what moving one float is worth
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Stages run in order, with a barrier between them."""
+
+    stages: tuple[Stage, ...]
+    chooser: Chooser
+
+    @property
+    def target(self) -> Target:
+        return self.chooser.target
+
+    @property
+    def threads(self) -> int:
+        return self.chooser.threads
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return [step for stage in self.stages for step in stage.steps]
+
+    @property
+    def flops(self) -> int:
+        return sum(step.flops for step in self.steps)
+
+    def rivals(self, step: Step) -> list[Kernel]:
+        """Every kernel that could do the step, best first."""
+        return self.chooser.ranked(step.kernel.problem)
+
+    @cached_property
+    def arena(self) -> list[Block]:
+        touched = [[p.buffer for step in stage.steps for p in (*step.inputs, *step.outputs)] for stage in self.stages]
+        return plan_arena(touched)
+
+    @cached_property
+    def packed(self) -> dict[Step | Buffer, int]:
+        """The floats that each step's packed weights and each plain constant take, in the order that they are read."""
+        sizes: dict[Step | Buffer, int] = {}
+        for step in self.steps:
+            if step.kernel.packed_floats:
+                sizes[step] = step.kernel.packed_floats
+            sizes.update((p.buffer, p.buffer.floats) for p in step.operands if p.buffer.space == "packed")
+        return {item: round_up(floats, LINE_FLOATS) for item, floats in sizes.items()}
+
+    @cached_property
+    def offsets(self) -> dict[Step | Buffer, int]:
+        """Where each buffer and each step's packed weights start in their space, in floats."""
+        offsets: dict[Step | Buffer, int] = {block.buffer: block.offset for block in self.arena}
+        start = 0
+        for item, floats in self.packed.items():
+            offsets[item] = start
+            start += floats
+        for stage in self.stages:
+            offsets.update(stage.band_offsets.items())
+        return offsets
+
+    @property
+    def arena_bytes(self) -> int:
+        return 4 * max((block.end for block in self.arena), default=0)
+
+    @property
+    def peak_live_bytes(self) -> int:
+        return 4 * peak_floats(self.arena)
+
+    @property
+    def scratch_bytes(self) -> int:
+        """For each thread."""
+        return 4 * max(stage.scratch_floats for stage in self.stages)
+
+    @property
+    def packed_bytes(self) -> int:
+        return 4 * sum(self.packed.values())
+
+    def __str__(self) -> str:
+        from layergen.planning.display import describe
+
+        return describe(self)
+
+    __repr__ = __str__
+
+
+def outer_view(shape: Shape, layout: str) -> View:
+    """How the caller stores an input or output."""
+    return View.dense(shape, CHANNELS_LAST if layout == "NHWC" and len(shape) == 4 else None)
+
+
+def make_plan(
+    graph: Graph,
+    target: Target,
+    *,
+    layout: str = "NCHW",
+    threads: int = 1,
+    algorithm: str | None = None,
+    choices: Choices | None = None,
+) -> Plan:
+    """Plans an optimised graph. Its inputs and outputs are the C arguments input0, ... and output0, ..."""
+    if algorithm is not None and algorithm not in FAMILIES:
+        raise SpecError(f"algorithm is {algorithm!r}; expected None, {' or '.join(map(repr, FAMILIES))}")
+    work = sum(node.flops + FLOPS_PER_ELEMENT * sum(t.size for t in node.inputs) for node in graph.nodes)
+    threads = max(1, min(threads, work // FLOPS_PER_THREAD))
+    chooser = Chooser(target, threads, 4 * sum(tensor.size for tensor in graph.constants()), algorithm, choices or {})
+    inputs, outputs = (
+        [Place.fresh(outer_view(tensor.shape, layout), f"{role}{index}") for index, tensor in enumerate(ports.values())]
+        for role, ports in (("input", graph.inputs), ("output", graph.outputs))
+    )
+    return Plan(tuple(form_stages(lower(graph, inputs, outputs, chooser), chooser)), chooser)

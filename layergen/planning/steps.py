@@ -1,0 +1,68 @@
+"""Buffers, places in them, and the kernel calls that read and write those places."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from layergen.graph import Tensor
+from layergen.kernels import Kernel
+from layergen.kernels.view import View
+from layergen.ops import Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A stretch of memory. `space` is "arena", "scratch", "packed", or the name of a C argument such as "input0"."""
+
+    space: str
+    floats: int
+    constant: Tensor | None = None  # what a "packed" buffer is a copy of
+
+
+@dataclass(frozen=True)
+class Place:
+    buffer: Buffer
+    view: View
+    offset: int = 0
+
+    @staticmethod
+    def fresh(view: View, space: str = "arena") -> Place:
+        return Place(Buffer(space, view.size), view)
+
+    def sliced(self, ranges: Sequence[range]) -> Place:
+        strides = self.view.strides
+        view = View.of([len(kept) for kept in ranges], [kept.step * stride for kept, stride in zip(ranges, strides)])
+        return Place(self.buffer, view, self.offset + sum(kept.start * stride for kept, stride in zip(ranges, strides)))
+
+    def transposed(self, order: Sequence[int]) -> Place:
+        return replace(self, view=self.view.transposed(order))
+
+    def reshaped(self, shape: Shape) -> Place | None:
+        view = self.view.reshaped(shape)
+        return view and replace(self, view=view)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One kernel call. `inputs` has a place for each of the problem's inputs, those that get packed too."""
+
+    kernel: Kernel
+    inputs: tuple[Place, ...]
+    outputs: tuple[Place, ...]
+    label: str = ""
+
+    @property
+    def operands(self) -> list[Place]:
+        """What the step's function reads."""
+        return [place for index, place in enumerate(self.inputs) if index not in self.kernel.packed_inputs]
+
+    @property
+    def flops(self) -> int:
+        """Of the operation as defined, however few the algorithm takes."""
+        return self.kernel.op.flops(*(place.view.shape for place in self.inputs))
+
+    @property
+    def bytes_moved(self) -> int:
+        """The least traffic that it needs: its packed weights and each tensor once."""
+        return 4 * (self.kernel.packed_floats + sum(place.view.size for place in (*self.operands, *self.outputs)))

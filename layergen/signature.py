@@ -1,0 +1,31 @@
+"""What a caller must know of compiled C in order to call it."""
+
+from dataclasses import dataclass
+
+from layergen.ops import Shape
+
+ALIGNMENT = 64  # the C aligns `packed` and `workspace` itself, so their sizes include this much slack
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output, shaped as the caller sees it."""
+
+    name: str
+    shape: Shape
+    dtype: str = "float32"
+
+
+@dataclass(frozen=True)
+class Signature:
+    name: str
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    weight_floats: int
+    packed_bytes: int
+    arena_bytes: int  # shared by the threads of one call
+    scratch_bytes: int  # for each thread
+    threads: int  # how many are worth using
+
+    def workspace_bytes(self, threads: int) -> int:
+        return self.arena_bytes + threads * self.scratch_bytes
