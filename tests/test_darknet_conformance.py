@@ -53,4 +53,4 @@ def test_real_cfgs_have_darknets_shapes_and_run_near_unit_size(name):
 
     results = evaluate(model, np.random.default_rng(0).standard_normal((1, 3, 64, 64)))
     sizes = [np.sqrt(np.mean(y**2)) for layer, y in zip(model.layers, results) if layer.kind == "convolutional"]
-    assert 0.1 < min(sizes) and max(sizes) < 4
+    assert 0.1 < min(sizes) <= max(sizes) < 4

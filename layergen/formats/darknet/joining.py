@@ -65,7 +65,7 @@ def _fitted(builder: Builder, source: Tensor, shape: Shape) -> Tensor:
         tables = []
         for axis in (2, 3):
             cells, between = np.divmod(resizing.positions(source.shape[axis] * spread), spread)
-            tables.append(Taps.of(axis, cells, between == 0))
+            tables.append(Taps.of(axis, np.where(between, -1, cells)))
         source = builder.resample(source, tables)
     return builder.pad(source, [(0, want - have) for have, want in zip(source.shape, shape)])
 

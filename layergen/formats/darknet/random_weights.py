@@ -10,7 +10,7 @@ from layergen.graph import Builder, Node, Tensor
 from layergen.ops import Shape
 
 SAMPLE_SIZE = 512
-RANGES = {"bias": (-0.1, 0.1), "mean": (-0.1, 0.1), "scale": (0.9, 1.1), "variance": (0.9, 1.1), "blend": (0.4, 0.9)}
+RANGES = {"bias": (-0.5, 0.5), "mean": (-0.1, 0.1), "scale": (0.9, 1.1), "variance": (0.9, 1.1), "blend": (0.4, 0.9)}
 
 
 class RandomWeights(Weights):
