@@ -12,6 +12,8 @@ DeclaredShape = tuple[int | None, ...] | None  # None stands for an unknown size
 class Source(ABC):
     """A layer or a model: a picklable description that becomes a graph once its input shapes are known."""
 
+    has_weights: bool = True  # if not, its graph holds seeded random ones: good for checking and timing only
+
     @abstractmethod
     def declared_shapes(self) -> dict[str, DeclaredShape]:
         """Each input's name, in argument order, with what is known of its shape. Images are NCHW."""

@@ -1,0 +1,79 @@
+"""Compiling a layer or a model, generating its C, and evaluating it with NumPy."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from layergen import arguments
+from layergen.errors import SpecError
+from layergen.graph import Source
+from layergen.request import Request, as_source
+from layergen.runtime import cpu
+from layergen.runtime.threads import resolve_threads
+from layergen.specs import Layer
+
+if TYPE_CHECKING:
+    from layergen.program import Program
+    from layergen.runtime.kernel import Kernel
+
+
+def compile(
+    what: Layer | Source,
+    shape: Any = None,
+    *,
+    weight: Any = None,
+    bias: Any = None,
+    layout: str = "NCHW",
+    threads: int | None = None,
+    target: str = "native",
+    algorithm: str | None = None,
+    tune: float = 0,
+) -> Kernel:
+    """Compiles a layer spec or a model to C for one input shape, and returns it as a callable.
+
+    `shape` is the input's, batch first and in `layout`'s order; for several inputs it is a dict by name.
+    `weight` is in PyTorch's order, and no `bias` means zeros. `threads` is the most that a call may use.
+    `algorithm` forces "direct" or "winograd" convolution. `tune` is seconds to spend timing candidates.
+    """
+    from layergen.runtime.kernel import Kernel
+
+    request = Request.of(what, shape, weight=weight, bias=bias, layout=layout, algorithm=algorithm, tune=tune)
+    return Kernel(request, target, threads)
+
+
+def generate(
+    what: Layer | Source,
+    shape: Any = None,
+    *,
+    layout: str = "NCHW",
+    threads: int | None = None,
+    target: str = "native",
+    algorithm: str | None = None,
+) -> Program:
+    """The `.source` and `.plan` that `compile` would use. Needs no compiler, and works for any target."""
+    request = Request.of(what, shape, layout=layout, algorithm=algorithm)
+    program = request.program([cpu.resolve_target(target)], resolve_threads(threads))
+    _ = program.plan  # an algorithm that does not fit is refused now, not at first use
+    return program
+
+
+def reference(
+    what: Layer | Source, x: Any, weight: Any = None, bias: Any = None, layout: str = "NCHW"
+) -> np.ndarray | tuple[np.ndarray, ...]:
+    """The result in float64, by plain NumPy. For several inputs, `x` is a tuple, or a dict by name."""
+    source = as_source(what, weight, bias)
+    if not source.has_weights:
+        raise SpecError("weight is missing; expected one, since the result depends on it")
+    names = list(source.declared_shapes())
+    if isinstance(x, dict):
+        values = [x[name] for name in names] if set(x) == set(names) else []
+    else:
+        values = list(x) if len(names) != 1 and isinstance(x, tuple | list) else [x]
+    if len(values) != len(names):
+        raise arguments.refusal("x", x, f"an array for each of the inputs {', '.join(map(repr, names))}")
+    inputs = [arguments.real_array(name, value).astype(np.float64) for name, value in zip(names, values)]
+    shapes = {name: array.shape for name, array in zip(names, inputs)}
+    results = Request.of(source, shapes, layout=layout).evaluate(inputs)
+    return results[0] if len(results) == 1 else tuple(results)

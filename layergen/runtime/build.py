@@ -1,0 +1,120 @@
+"""From a program to a loaded library, by way of the cache.
+
+A library is stored under a key made from its C, so equal C is compiled once. Making that C takes a while for a large
+model, so a second entry leads from everything that determines it straight to the library and its signature.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import shlex
+import shutil
+import tempfile
+from dataclasses import asdict
+from functools import cache as memoized
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from layergen import progress
+from layergen.errors import BuildError
+from layergen.graph import Graph, Tensor
+from layergen.runtime import cache
+from layergen.runtime.compiler import Compiler
+from layergen.runtime.library import Library, load_library
+from layergen.signature import Port, Signature
+
+if TYPE_CHECKING:
+    from layergen.program import Program
+
+SOURCE_FILE, LIBRARY_FILE = "kernel.c", "kernel.so"
+
+_built: dict[tuple[Path, str], tuple[Library, Signature]] = {}
+
+
+def build(program: Program, options: object, compiler: Compiler) -> tuple[Library, Signature]:
+    """`options` holds everything but the graph that went into the program."""
+    recipe = cache.key_of(_package_fingerprint(), _structure(program.graph), options, compiler.identity, compiler.flags)
+    place = cache.directory(), recipe
+    if place not in _built:
+        _built[place] = _from_shortcut(recipe) or _from_source(recipe, program, compiler)
+    return _built[place]
+
+
+def library_key(source: str, compiler: Compiler) -> str:
+    return cache.key_of(source, compiler.identity, compiler.flags)
+
+
+def compile_source(source: str, compiler: Compiler) -> Library:
+    """Compiles C text, unless the cache has it, and loads it."""
+    key = library_key(source, compiler)
+    files = cache.read(key)
+    if files is None:
+        with cache.building(key):
+            files = cache.read(key)
+            if files is None:
+                files = _compile(source, compiler)
+                cache.write(key, files)
+    return load_library(files[LIBRARY_FILE])
+
+
+def _from_shortcut(recipe: str) -> tuple[Library, Signature] | None:
+    shortcut = cache.recall(recipe)
+    files = shortcut and cache.read(shortcut["library"])
+    return (load_library(files[LIBRARY_FILE]), signature_from(shortcut["signature"])) if files else None
+
+
+def _from_source(recipe: str, program: Program, compiler: Compiler) -> tuple[Library, Signature]:
+    with progress.working("Compiling"):
+        library = compile_source(program.source, compiler)
+    cache.remember(recipe, {"library": library_key(program.source, compiler), "signature": asdict(program.signature)})
+    return library, program.signature
+
+
+def signature_from(fields: dict[str, Any]) -> Signature:
+    """The inverse of `dataclasses.asdict`, after a trip through JSON."""
+    ports = {
+        side: tuple(Port(**port | {"shape": tuple(port["shape"])}) for port in fields[side])
+        for side in ("inputs", "outputs")
+    }
+    return Signature(**fields | ports)
+
+
+def _compile(source: str, compiler: Compiler) -> dict[str, bytes]:
+    """The files of a cache entry. If the compiler fails, its folder stays for the user to look at."""
+    command = compiler.library_command([SOURCE_FILE], LIBRARY_FILE)
+    files = {SOURCE_FILE: source.encode(), "command.txt": f"{shlex.join(command)}\n".encode()}
+    folder = None
+    try:
+        folder = Path(tempfile.mkdtemp(prefix="layergen-"))
+        (folder / SOURCE_FILE).write_bytes(files[SOURCE_FILE])
+        compiler.run(command, folder)
+        return files | {LIBRARY_FILE: (folder / LIBRARY_FILE).read_bytes()}
+    except BuildError:
+        folder = None
+        raise
+    except OSError as error:
+        raise BuildError(f"cannot build in the temporary folder: {error}") from None
+    finally:
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _structure(graph: Graph) -> list[object]:
+    """All that there is to a graph, but for the values of its constants."""
+    numbers: dict[Tensor, int] = {}
+
+    def described(tensors: Any) -> list[object]:
+        return [(numbers.setdefault(t, len(numbers)), t.shape, t.dtype, t.data is None) for t in tensors]
+
+    nodes = [(node.op, node.label, described(node.inputs), described(node.outputs)) for node in graph.nodes]
+    return [nodes, *((list(ports), described(ports.values())) for ports in (graph.inputs, graph.outputs))]
+
+
+@memoized
+def _package_fingerprint() -> str:
+    """Changes with any of layergen's code or templates."""
+    package = Path(__file__).parents[1]
+    digest = hashlib.sha256()
+    for path in sorted({*package.rglob("*.py"), *(package / "templates").rglob("*.*")}):
+        digest.update(path.name.encode() + hashlib.sha256(path.read_bytes()).digest())
+    return digest.hexdigest()

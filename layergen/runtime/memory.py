@@ -1,0 +1,58 @@
+"""Aligned memory for packed weights, workspaces and results."""
+
+import mmap
+import weakref
+from collections import deque
+from contextlib import suppress
+from math import prod
+
+import numpy as np
+
+from layergen.ops import Shape
+from layergen.runtime.library import address_of
+
+CACHE_LINE = 64
+HUGE_PAGE = 2**21
+HUGE_FROM = 2**18  # from here up, a huge page saves TLB misses and uneven use of L2's sets
+RECYCLED_FROM = 2**17  # from here up, malloc may return freed memory to the system, to be faulted in again
+SPARE_RESULTS = 2  # `y = kernel(x)` in a loop alternates between two
+
+
+def allocate(size: int, huge_from: int = HUGE_FROM) -> memoryview:
+    """`size` bytes that start on a cache line; if they are many, on huge pages."""
+    if size < huge_from:
+        block = np.empty(size + CACHE_LINE, np.uint8)
+        return block.data[-address_of(block) % CACHE_LINE :][:size]
+    pages = -(-size // HUGE_PAGE)
+    try:
+        # Private, or a forked child would write into its parent's workspace.
+        mapping = mmap.mmap(-1, (pages + 1) * HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"cannot allocate {size} bytes: {error.strerror}") from None
+    start = -address_of(mapping) % HUGE_PAGE
+    with suppress(AttributeError, OSError):  # not every system has huge pages
+        mapping.madvise(mmap.MADV_HUGEPAGE, start, pages * HUGE_PAGE)
+    return memoryview(mapping)[start : start + size]
+
+
+class Results:
+    """Makes arrays of one shape. A large one's memory is used again, once nothing refers to it any more."""
+
+    def __init__(self, shape: Shape, dtype: str = "float32") -> None:
+        self._shape = shape
+        self._dtype = np.dtype(dtype)
+        self._size = prod(shape) * self._dtype.itemsize
+        self._spare: deque[memoryview] = deque(maxlen=SPARE_RESULTS)
+
+    def new(self) -> np.ndarray:
+        if self._size < RECYCLED_FROM:
+            padded = np.empty(self._size + CACHE_LINE, np.uint8)
+            return np.ndarray(self._shape, self._dtype, padded, -address_of(padded) % CACHE_LINE)
+        try:
+            block = self._spare.pop()
+        except IndexError:
+            block = allocate(self._size, huge_from=2 * HUGE_PAGE)
+        # Every view of the result has `lease` as its base, so the block is free exactly when that dies.
+        lease = np.frombuffer(block, self._dtype)
+        weakref.finalize(lease, self._spare.append, block).atexit = False
+        return lease.reshape(self._shape)

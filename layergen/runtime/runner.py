@@ -1,0 +1,107 @@
+"""Calling a loaded library on NumPy arrays. This needs neither a compiler nor a graph."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from layergen import arguments
+from layergen.errors import BuildError, SpecError
+from layergen.runtime import arrays, memory
+from layergen.runtime.library import Library, ffi, pointer_to
+from layergen.signature import Signature
+
+FLOAT32 = np.dtype(np.float32)
+
+
+def require_success(status: int) -> None:
+    if status:
+        raise BuildError("this CPU runs none of the targets that the library was built for")
+
+
+def pack(library: Library, signature: Signature, *weights: np.ndarray | None) -> memoryview:
+    """Calls NAME_pack on float32 arrays. None stands for NULL."""
+    packed = memory.allocate(signature.packed_bytes)
+    pointers = [ffi.NULL if array is None else pointer_to(arguments.float32(array)) for array in weights]
+    require_success(library.function(f"{signature.name}_pack", len(weights) + 1)(*pointers, pointer_to(packed)))
+    return packed
+
+
+class Entry:
+    """A C function whose last arguments are a workspace and a thread count. Each concurrent call has its own space."""
+
+    def __init__(self, library: Library, signature: Signature, suffix: str, pointers: int, threads: int) -> None:
+        self._function: Callable[..., int] = library.function(
+            f"{signature.name}_{suffix}", pointers + 1, threads=threads
+        )
+        self._threads = threads
+        self._idle_workspaces: list[Any] = []
+        self._workspace_bytes = signature.workspace_bytes(threads)
+
+    def __call__(self, *pointers: Any) -> int:
+        try:
+            workspace = self._idle_workspaces.pop()
+        except IndexError:
+            workspace = pointer_to(memory.allocate(self._workspace_bytes))
+        status = self._function(*pointers, workspace, self._threads)
+        self._idle_workspaces.append(workspace)
+        return status
+
+
+class Runner:
+    """NAME_run as a Python callable. `packed` comes from `pack`; `threads` is how many a call uses."""
+
+    def __init__(self, library: Library, signature: Signature, packed: memoryview, threads: int) -> None:
+        self.library = library
+        self.signature = signature
+        self.threads = threads
+        self.inputs = tuple(port.name for port in signature.inputs)
+        self.outputs = tuple(port.name for port in signature.outputs)
+        self.packed = packed
+        self._packed = pointer_to(packed)
+        self._run = Entry(library, signature, "run", 1 + len(self.inputs) + len(self.outputs), threads).__call__
+        self._results = [memory.Results(port.shape, port.dtype) for port in signature.outputs]
+        first_input, first_output = (*signature.inputs, *signature.outputs)[0], signature.outputs[0]
+        self._one_to_one = len(self.inputs) == len(self.outputs) == 1 and first_output.dtype == "float32"
+        self._x_shape, self._y_shape = first_input.shape, first_output.shape
+
+    def __call__(self, *inputs: Any, out: Any = None) -> Any:
+        """The result, or a tuple of them. `out` is an array, or a tuple of them, to write to."""
+        # The common call is tested for in line, since a small layer runs faster than a few Python functions.
+        if self._one_to_one and len(inputs) == 1:
+            x = inputs[0]
+            if type(x) is np.ndarray and x.dtype is FLOAT32 and x.shape == self._x_shape and x.flags.carray:
+                y = self._results[0].new() if out is None else out
+                if type(y) is np.ndarray and y.dtype is FLOAT32 and y.shape == self._y_shape and y.flags.carray:
+                    source, destination = pointer_to(x), pointer_to(y)
+                    apart = not -y.nbytes < destination - source < x.nbytes
+                    if apart and not self._run(self._packed, source, destination):
+                        return y
+        return self._convert_and_run(self._read_inputs(inputs), out)
+
+    def _read_inputs(self, inputs: Sequence[Any]) -> dict[str, np.ndarray]:
+        if len(inputs) != len(self.inputs):
+            raise SpecError(f"{len(inputs)} inputs were given; expected {len(self.inputs)}: {', '.join(self.inputs)}")
+        return {name: arguments.real_array(name, value) for name, value in zip(self.inputs, inputs)}
+
+    def _convert_and_run(self, inputs: dict[str, np.ndarray], out: Any) -> Any:
+        for port in self.signature.inputs:
+            arguments.require_shape(port.name, inputs[port.name].shape, port.shape)
+        results = [pool.new() for pool in self._results] if out is None else self._destinations(out, inputs)
+        written = [arrays.aligned(result) for result in results]
+        sources = [arguments.float32(array) for array in inputs.values()]
+        require_success(self._run(self._packed, *map(pointer_to, sources), *map(pointer_to, written)))
+        for result, copy in zip(results, written):
+            if copy is not result:
+                result[...] = copy
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _destinations(self, out: Any, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        given = list(out) if isinstance(out, tuple | list) else [out]
+        if len(given) != len(self.outputs):
+            raise SpecError(f"out has {len(given)} items; expected an array for each of: {', '.join(self.outputs)}")
+        others = {f"the input {name}": array for name, array in inputs.items()}
+        for position, (port, array) in enumerate(zip(self.signature.outputs, given)):
+            name = "out" if len(given) == 1 else f"out[{position}]"
+            others[name] = arrays.destination(name, array, port.shape, port.dtype, others)
+        return given

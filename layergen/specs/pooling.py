@@ -1,0 +1,100 @@
+"""PyTorch's pooling layers."""
+
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
+
+from layergen import arguments, ops
+from layergen.graph import Builder, Tensor
+from layergen.ops import Shape, Window
+from layergen.specs import geometry
+from layergen.specs.geometry import Padding, Size
+from layergen.specs.layer import Layer
+
+
+class Pooling(Layer):
+    """A layer that has a backward pass. Those that take a maximum have the field `return_indices`."""
+
+    @property
+    def exact(self) -> bool:
+        """Whether it only selects among its inputs, so that nothing is rounded."""
+        return False
+
+
+@dataclass(frozen=True, repr=False)
+class WindowPooling(Pooling):
+    kernel_size: Size
+    stride: Size | None = None
+    padding: Padding = 0
+
+    def __post_init__(self) -> None:
+        self._store(kernel_size=geometry.size("kernel_size", self.kernel_size), padding=geometry.padding(self.padding))
+        self._store(stride=self.kernel_size if self.stride is None else geometry.size("stride", self.stride))
+
+    def _defaults(self) -> dict[str, object]:
+        return super()._defaults() | {"stride": self.kernel_size}
+
+    def _window(self, shape: Shape, dilation: Size = 1) -> Window:
+        return geometry.window(shape, self.kernel_size, self.stride or self.kernel_size, self.padding, dilation)
+
+
+@dataclass(frozen=True, repr=False)
+class MaxPool2d(WindowPooling):
+    """As `torch.nn.MaxPool2d`, but `indices` are offsets into the whole input, in NCHW order."""
+
+    dilation: Size = 1
+    _: KW_ONLY
+    ceil_mode: bool = False
+    return_indices: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._store(
+            dilation=geometry.size("dilation", self.dilation),
+            ceil_mode=arguments.flag("ceil_mode", self.ceil_mode),
+            return_indices=arguments.flag("return_indices", self.return_indices),
+        )
+
+    @property
+    def exact(self) -> bool:
+        return True
+
+    def apply(self, builder: Builder, x: Tensor, *parameters: np.ndarray) -> tuple[Tensor, ...]:
+        window = self._window(x.shape, self.dilation)
+        window = _rounded_up(window, x.shape) if self.ceil_mode else window
+        return builder.add(ops.MaxPool(window, indices=self.return_indices), x)
+
+
+@dataclass(frozen=True, repr=False)
+class AvgPool2d(WindowPooling):
+    """As `torch.nn.AvgPool2d`."""
+
+    _: KW_ONLY
+    ceil_mode: bool = False
+    count_include_pad: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._store(
+            ceil_mode=arguments.flag("ceil_mode", self.ceil_mode),
+            count_include_pad=arguments.flag("count_include_pad", self.count_include_pad),
+        )
+
+    def apply(self, builder: Builder, x: Tensor, *parameters: np.ndarray) -> tuple[Tensor, ...]:
+        window = self._window(x.shape)
+        # Declared padding may count; the overhang that ceil_mode adds never does.
+        rows, columns = ((axis.before, axis.after) if self.count_include_pad else (0, 0) for axis in window)
+        window = _rounded_up(window, x.shape) if self.ceil_mode else window
+        return builder.add(ops.AvgPool(window, (rows, columns)), x)
+
+
+class GlobalAvgPool2d(Pooling):
+    """The mean of each channel, as N x C x 1 x 1."""
+
+    def apply(self, builder: Builder, x: Tensor, *parameters: np.ndarray) -> tuple[Tensor, ...]:
+        geometry.require_image(x.shape)
+        return (builder.reduce("mean", x, (2, 3)),)
+
+
+def _rounded_up(window: Window, shape: Shape) -> Window:
+    return Window(*(axis.rounded_up(size) for axis, size in zip(window, shape[2:])))
