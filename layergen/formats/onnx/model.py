@@ -1,0 +1,71 @@
+"""A model read from ONNX."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from difflib import get_close_matches
+from typing import Any
+
+import numpy as np
+
+from layergen.errors import ModelError, SpecError
+from layergen.formats.onnx.network import Network
+from layergen.formats.onnx.scope import Scope
+from layergen.formats.onnx.support import find_faults
+from layergen.formats.onnx.translation import Translation
+from layergen.graph import Builder, Tensor
+from layergen.graph.source import DeclaredShape
+from layergen.model import Model
+from layergen.ops import Shape
+
+
+class OnnxModel(Model):
+    """Holds only what `outputs` need. `shapes` starts as the file's, and is what the model declares."""
+
+    def __init__(self, name: str, network: Network, outputs: Sequence[str] | None = None) -> None:
+        self.name = name
+        self.outputs = network.body.outputs if outputs is None else _known(outputs, network)
+        self.network = replace(network, body=network.body.pruned(self.outputs))
+        self.shapes = dict(network.inputs)
+        if faults := find_faults(self.network):
+            raise ModelError(_listing(f"{name} cannot be loaded", faults))
+
+    def declared_shapes(self) -> dict[str, DeclaredShape]:
+        return dict(self.shapes)
+
+    def translate(self, builder: Builder) -> None:
+        shapes = {name: tensor.shape for name, tensor in builder.inputs.items()}
+        scope = Scope(builder, self.network.opset, self._batches(shapes))
+        translation = Translation(scope)
+        values: dict[str, Any] = dict(builder.inputs)
+        translation.run(self.network.body, values)
+        if translation.failures:
+            misfit = shapes != self.shapes and not any(isinstance(e, ModelError) for _, e in translation.failures)
+            heading = f"{self.name} cannot be compiled for inputs of shape {', '.join(map(str, shapes.values()))}"
+            faults = [f"{step}: {error}" for step, error in translation.failures]
+            raise (SpecError if misfit else ModelError)(_listing(heading, faults))
+        builder.named.update({name: value for name, value in values.items() if isinstance(value, Tensor)})
+        for name in self.outputs:
+            value = values[name]
+            floats = isinstance(value, np.ndarray) and value.dtype == np.float32 and value.size > 0
+            if not floats and not isinstance(value, Tensor):
+                raise ModelError(f"output {name!r} of {self.name} is empty, or is not a tensor of float32")
+            builder.named[name] = scope.tensor(value)
+
+    def _batches(self, shapes: dict[str, Shape]) -> tuple[int, int] | None:
+        name, declared = next(iter(self.network.inputs.items()))
+        if declared and declared[0] and shapes[name] and shapes[name][0] != declared[0]:
+            return declared[0], shapes[name][0]
+        return None
+
+
+def _known(outputs: Sequence[str], network: Network) -> tuple[str, ...]:
+    names = {*network.inputs, *network.body.constants, *(name for step in network.body.steps for name in step.outputs)}
+    for name in outputs:
+        if not name or name not in names:
+            similar = get_close_matches(str(name), names) or network.body.outputs
+            raise ModelError(f"the model has no tensor named {name!r}; it has {', '.join(map(repr, similar))}, ...")
+    return tuple(outputs)
+
+
+def _listing(heading: str, faults: Sequence[str]) -> str:
+    return "\n  ".join([f"{heading}:", *faults])

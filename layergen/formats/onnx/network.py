@@ -1,0 +1,74 @@
+"""An ONNX graph as plain, picklable values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from layergen.graph.source import DeclaredShape
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands for a constant or an attribute of a kind that layergen has no use for, such as strings."""
+
+    kind: str
+
+
+@dataclass(frozen=True)
+class Step:
+    """A node of the file. An empty name marks an absent input, or an output that nothing reads."""
+
+    operator: str
+    label: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: dict[str, Any]
+
+    def __str__(self) -> str:
+        return f"{self.operator} node {self.label!r}"
+
+    @property
+    def branches(self) -> list[Block]:
+        return [value for value in self.attributes.values() if isinstance(value, Block)]
+
+    def reads(self) -> Iterator[str]:
+        """Its inputs, and every name that its branches use."""
+        yield from filter(None, self.inputs)
+        for branch in self.branches:
+            yield from branch.outputs
+            for step in branch.steps:
+                yield from step.reads()
+
+
+@dataclass(frozen=True)
+class Block:
+    """The main graph, or a branch of an `If`."""
+
+    steps: tuple[Step, ...]
+    constants: dict[str, np.ndarray | Unreadable]
+    outputs: tuple[str, ...]
+
+    def pruned(self, outputs: Iterable[str]) -> Block:
+        """With these outputs, and only what they need."""
+        outputs = tuple(outputs)
+        needed, kept = set(outputs), []
+        for step in reversed(self.steps):
+            if needed.intersection(filter(None, step.outputs)):
+                kept.append(replace(step, outputs=tuple(name if name in needed else "" for name in step.outputs)))
+                needed.update(step.reads())
+        constants = {name: value for name, value in self.constants.items() if name in needed}
+        return Block(tuple(reversed(kept)), constants, outputs)
+
+
+@dataclass(frozen=True)
+class Network:
+    """`types` holds the declared element type of each input and output, by ONNX's name in lower case."""
+
+    opset: int
+    body: Block
+    inputs: dict[str, DeclaredShape]
+    types: dict[str, str]

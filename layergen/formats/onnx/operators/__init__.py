@@ -1,0 +1,25 @@
+"""One converter for each ONNX operator. Importing a module registers its converters."""
+
+from layergen.formats.onnx.operators import (
+    arithmetic,
+    constants,
+    indexing,
+    matrices,
+    normalization,
+    reductions,
+    resize,
+    shaping,
+    windows,
+)
+
+__all__ = [
+    "arithmetic",
+    "constants",
+    "indexing",
+    "matrices",
+    "normalization",
+    "reductions",
+    "resize",
+    "shaping",
+    "windows",
+]

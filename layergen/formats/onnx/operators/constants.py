@@ -1,0 +1,120 @@
+"""Operators that make constants, change types or choose a branch: all settled before any C is made."""
+
+from collections.abc import Iterator
+from math import ceil
+from typing import Any, Literal
+
+import numpy as np
+
+from layergen.errors import ModelError
+from layergen.formats.onnx.network import Block, Step
+from layergen.formats.onnx.scope import Scope, Value
+from layergen.formats.onnx.signatures import Flag, Floats, Ints, converts
+from layergen.graph import Tensor
+from layergen.ops import X, call
+
+# By their numbers in TensorProto.DataType.
+CAST_TYPES = {
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    4: "uint16",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    9: "bool",
+    10: "float16",
+    11: "float64",
+    12: "uint32",
+    13: "uint64",
+}
+Rounding = Literal["up", "down", "nearest"]  # this and `saturate` bear only on 8-bit floats
+
+
+@converts("Constant")
+def constant(
+    scope: Scope,
+    /,
+    *,
+    value: np.ndarray | None = None,
+    value_float: float | None = None,
+    value_floats: Floats | None = None,
+    value_int: int | None = None,
+    value_ints: Ints | None = None,
+) -> np.ndarray:
+    if len(scope.step.attributes) != 1:
+        raise ModelError(f"it has {len(scope.step.attributes)} values; expected 1")
+    if value is not None:
+        return value
+    if value_float is None and value_floats is None:
+        return np.array(value_ints if value_int is None else value_int, np.int64)
+    return np.array(value_floats if value_float is None else value_float, np.float32)
+
+
+@converts("Shape", values=0)
+def shape_of(scope: Scope, x: Value, /, *, start: int = 0, end: int | None = None) -> np.ndarray:
+    return np.array(x.shape[start:end], np.int64)
+
+
+@converts("Size", values=0)
+def size_of(scope: Scope, x: Value, /) -> np.ndarray:
+    return np.array(x.size, np.int64)
+
+
+@converts("ConstantOfShape")
+def constant_of_shape(scope: Scope, shape: Ints, /, *, value: np.ndarray | None = None) -> Value:
+    return scope.expanded(np.zeros((), np.float32) if value is None else value.reshape(()), shape)
+
+
+@converts("Range")
+def arange(
+    scope: Scope, start: np.ndarray, limit: np.ndarray, delta: np.ndarray, /, *, stash_type: int = 1
+) -> np.ndarray:
+    (count,) = scope.reserve([max(0, ceil((limit.item() - start.item()) / delta.item()))])
+    return (start.item() + np.arange(count) * delta.item()).astype(start.dtype)
+
+
+def _cast_faults(step: Step, stored: list[Any], computed: bool) -> Iterator[str]:
+    to = CAST_TYPES.get(step.attributes["to"])
+    if to is None:
+        yield f"to is {step.attributes['to']}, a type that is not supported"
+    elif computed and to not in ("float32", "bool"):
+        yield f"to is {to}; a computed tensor can only be float32 or bool"
+
+
+@converts("Cast", check=_cast_faults)
+def cast(scope: Scope, x: Value, /, *, to: int, saturate: Flag = 1, round_mode: Rounding = "up") -> Value:
+    return _converted(scope, x, np.dtype(CAST_TYPES[to]))
+
+
+@converts("CastLike", values=1)
+def cast_like(scope: Scope, x: Value, like: Value, /, *, saturate: Flag = 1, round_mode: Rounding = "up") -> Value:
+    return _converted(scope, x, np.dtype(like.dtype))
+
+
+def _converted(scope: Scope, x: Value, dtype: np.dtype) -> Value:
+    if x.dtype == dtype:
+        return x
+    if isinstance(x, np.ndarray):
+        scope.reserve(x.shape)
+        return x.astype(dtype)
+    if dtype != np.bool_:
+        raise ModelError(f"it casts to {dtype}; a computed tensor can only be float32 or bool")
+    return scope.map(call("if_greater", np.finfo(np.float32).tiny.item(), call("abs", X), 0, 1), x)
+
+
+@converts("Identity")
+def identity(scope: Scope, x: Value, /) -> Value:
+    return x
+
+
+@converts("Dropout")
+def dropout(scope: Scope, x: Tensor, /, ratio: float = 0.5, training_mode: int = 0, *, seed: int = 0) -> Tensor:
+    if training_mode and ratio:
+        raise ModelError("training_mode is set; export the model for inference")
+    return x
+
+
+@converts("If", outputs=None)
+def choose(scope: Scope, condition: int, /, *, then_branch: Block, else_branch: Block) -> Block:
+    return then_branch if condition else else_branch

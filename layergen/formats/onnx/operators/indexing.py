@@ -1,0 +1,117 @@
+"""Operators that pick out, or replace, parts of a tensor at constant positions."""
+
+from itertools import accumulate, pairwise
+from math import prod
+from typing import Literal
+
+import numpy as np
+
+from layergen.errors import ModelError, SpecError
+from layergen.formats.onnx.scope import Scope, Value
+from layergen.formats.onnx.signatures import Flag, Ints, converts
+from layergen.graph import Tensor, resizing
+from layergen.limits import MAX_NODES
+from layergen.ops.reduce import normalize_axis
+
+
+@converts("Slice")
+def slice_(scope: Scope, x: Value, /, starts: Ints, ends: Ints, axes: Ints = (), steps: Ints = ()) -> Value:
+    axes, steps = axes or tuple(range(len(starts))), steps or (1,) * len(starts)
+    if not len(starts) == len(ends) == len(axes) == len(steps) or 0 in steps:
+        raise ModelError(f"starts {starts}, ends {ends}, axes {axes} and steps {steps} do not make a slice")
+    cuts = {}
+    for axis, start, end, step in zip(axes, starts, ends, steps):
+        axis = normalize_axis(axis, x.shape)
+        cuts[axis] = slice(max(start, -x.shape[axis]), end, step)  # unlike Python, ONNX keeps a backward start inside
+    return scope.sliced(x, cuts)
+
+
+@converts("Split", outputs=None)
+def split(
+    scope: Scope, x: Value, /, split: Ints = (), *, axis: int = 0, num_outputs: int | None = None
+) -> tuple[Value, ...]:
+    axis, count = normalize_axis(axis, x.shape), len(scope.step.outputs)
+    share = -(-x.shape[axis] // count)
+    sizes = split or (*[share] * (count - 1), x.shape[axis] - share * (count - 1))
+    if len(sizes) != count or num_outputs not in (None, count):
+        raise ModelError(f"it has {count} outputs, which disagrees with split or num_outputs")
+    return tuple(_pieces(scope, x, axis, sizes))
+
+
+@converts("SplitToSequence")
+def split_to_sequence(
+    scope: Scope, x: Value, split: np.ndarray | None = None, /, *, axis: int = 0, keepdims: Flag = 1
+) -> list[Value]:
+    axis = normalize_axis(axis, x.shape)
+    if split is not None and split.ndim:
+        return _pieces(scope, x, axis, tuple(map(int, split.flat[: MAX_NODES + 1])))
+    share = 1 if split is None else int(split)
+    starts = range(0, x.shape[axis], share)[: MAX_NODES + 1]
+    pieces = _pieces(scope, x, axis, tuple(min(share, x.shape[axis] - start) for start in starts))
+    if split is None and not keepdims:
+        return [scope.reshaped(piece, x.shape[:axis] + x.shape[axis + 1 :]) for piece in pieces]
+    return pieces
+
+
+@converts("SequenceAt")
+def sequence_at(scope: Scope, sequence: list[Value] | Tensor, position: int, /) -> Value:
+    if not isinstance(sequence, list):
+        raise ModelError("its input is not a sequence")
+    return sequence[position]
+
+
+def _pieces(scope: Scope, x: Value, axis: int, sizes: Ints) -> list[Value]:
+    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0 or len(sizes) > MAX_NODES:
+        raise SpecError(f"cannot split axis {axis} of shape {x.shape} into {len(sizes)} parts of sizes {sizes[:8]}")
+    return [scope.sliced(x, {axis: slice(*bounds)}) for bounds in pairwise(accumulate(sizes, initial=0))]
+
+
+@converts("Gather")
+def gather(scope: Scope, x: Value, indices: np.ndarray, /, *, axis: int = 0) -> Value:
+    axis = normalize_axis(axis, x.shape)
+    size, shape = x.shape[axis], (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
+    if indices.dtype.kind != "i" or not -size <= indices.min(initial=0) <= indices.max(initial=0) < size:
+        raise SpecError(f"indices are not all integers within axis {axis} of shape {x.shape}")
+    if isinstance(x, np.ndarray):
+        scope.reserve(shape)
+        return np.take(x, indices, axis)
+    picked = indices.ravel()[resizing.positions(indices.size)] % size
+    step = int(picked[1] - picked[0]) if len(picked) > 1 else 1
+    if step > 0 and (np.diff(picked) == step).all():
+        return scope.reshape(scope.slice(x, {axis: slice(int(picked[0]), int(picked[-1]) + 1, step)}), shape)
+    return scope.reshape(scope.resample(x, [resizing.nearest(axis, size, picked)]), shape)
+
+
+@converts("ScatterND")
+def scatter(
+    scope: Scope, x: Value, indices: np.ndarray, updates: Value, /, *, reduction: Literal["none"] = "none"
+) -> Value:
+    """What exporters make of `x[..., a:b] = updates`."""
+    depth = indices.shape[-1]
+    if indices.dtype.kind != "i" or depth > len(x.shape) or updates.shape != indices.shape[:-1] + x.shape[depth:]:
+        raise SpecError(f"indices of shape {indices.shape} and updates {updates.shape} do not fit shape {x.shape}")
+    scope.reserve(indices.shape)
+    cells = indices.reshape(-1, depth)
+    if isinstance(x, np.ndarray) and isinstance(updates, np.ndarray):
+        result = np.empty(scope.reserve(x.shape), x.dtype)
+        result[...] = x
+        result[tuple(cells.T)] = updates.reshape(-1, *x.shape[depth:])
+        return result
+    box = _box(np.where(cells < 0, cells + x.shape[:depth], cells), x.shape)
+    block = scope.reshape(scope.tensor(updates), [*map(len, box), *x.shape[depth:]])
+    for axis in reversed(range(depth)):
+        outer = {earlier: slice(box[earlier].start, box[earlier].stop) for earlier in range(axis)}
+        before = scope.sliced(x, {**outer, axis: slice(box[axis].start)})
+        after = scope.sliced(x, {**outer, axis: slice(box[axis].stop, None)})
+        block = scope.concat([scope.tensor(part) for part in (before, block, after) if part.size], axis)
+    return block
+
+
+def _box(cells: np.ndarray, shape: Ints) -> list[range]:
+    """The range along each axis, for cells that list a whole block in order."""
+    box = [range(first, last + 1) for first, last in zip(cells[0].tolist(), cells[-1].tolist())]
+    sizes = tuple(map(len, box))
+    inside = all(0 <= kept.start and kept.stop <= size for kept, size in zip(box, shape))
+    if not inside or prod(sizes) != len(cells) or (cells != np.argwhere(np.ones(sizes, bool)) + cells[0]).any():
+        raise ModelError("indices that do not cover one block of the tensor, in order, are not supported")
+    return box

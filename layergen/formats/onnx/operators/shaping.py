@@ -1,0 +1,116 @@
+"""Operators that give elements a new shape or order."""
+
+from math import prod
+from typing import Literal
+
+import numpy as np
+
+from layergen import ops
+from layergen.errors import SpecError
+from layergen.formats.onnx.scope import Scope, Value
+from layergen.formats.onnx.signatures import Flag, Ints, converts
+from layergen.graph import Tensor, composites, resizing
+from layergen.ops.reduce import normalize_axis
+
+BlockOrder = Literal["DCR", "CRD"]
+
+
+@converts("Reshape")
+def reshape(scope: Scope, x: Value, shape: Ints, /, *, allowzero: Flag = 0) -> Value:
+    sizes = [
+        x.shape[axis] if size == 0 and not allowzero and axis < len(x.shape) else size
+        for axis, size in enumerate(scope.rebatched(x, shape))
+    ]
+    if -1 in sizes and prod(sizes):
+        sizes[sizes.index(-1)] = x.size // -prod(sizes)
+    if prod(sizes) != x.size or min(sizes, default=0) < 0:
+        raise SpecError(f"cannot reshape {x.shape} to {shape}")
+    return scope.reshaped(x, sizes)
+
+
+@converts("Flatten")
+def flatten(scope: Scope, x: Value, /, *, axis: int = 1) -> Value:
+    axis = axis if axis == len(x.shape) else normalize_axis(axis, x.shape)
+    return scope.reshaped(x, (prod(x.shape[:axis]), prod(x.shape[axis:])))
+
+
+@converts("Squeeze")
+def squeeze(scope: Scope, x: Value, /, axes: Ints = ()) -> Value:
+    single = {axis for axis, size in enumerate(x.shape) if size == 1}
+    dropped = {normalize_axis(axis, x.shape) for axis in axes} or single
+    if not dropped <= single:
+        raise SpecError(f"axes is {axes}; expected only axes of size 1 in shape {x.shape}")
+    return scope.reshaped(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+@converts("Unsqueeze")
+def unsqueeze(scope: Scope, x: Value, /, axes: Ints) -> Value:
+    return scope.reshaped(x, np.expand_dims(np.broadcast_to(0, x.shape), axes).shape)
+
+
+@converts("Transpose")
+def transpose(scope: Scope, x: Value, /, *, perm: Ints = ()) -> Value:
+    order = perm or tuple(reversed(range(len(x.shape))))
+    return scope.transpose(x, order) if isinstance(x, Tensor) else x.transpose(order)
+
+
+@converts("Expand")
+def expand(scope: Scope, x: Value, shape: Ints, /) -> Value:
+    return scope.expanded(x, scope.rebatched(x, shape) if len(shape) == len(x.shape) else shape)
+
+
+@converts("Tile")
+def tile(scope: Scope, x: Value, repeats: Ints, /) -> Value:
+    if len(repeats) != len(x.shape) or min(repeats, default=0) < 0:
+        raise SpecError(f"repeats is {repeats}; expected a count for each axis of shape {x.shape}")
+    if isinstance(x, np.ndarray):
+        scope.reserve([size * count for size, count in zip(x.shape, repeats)])
+        return np.tile(x, repeats)
+    for axis, count in enumerate(repeats):
+        if count != 1:
+            before, (size, *after) = x.shape[:axis], x.shape[axis:]
+            copies = scope.map(ops.X, scope.reshape(x, (*before, 1, size, *after)), shape=(count, size, *after))
+            x = scope.reshape(copies, (*before, count * size, *after))
+    return x
+
+
+@converts("Concat")
+def concat(scope: Scope, /, *parts: Value, axis: int) -> Value:
+    arrays = [part for part in parts if isinstance(part, np.ndarray)]
+    if len(arrays) < len(parts):
+        return scope.concat([scope.tensor(part) for part in parts if part.size], axis)
+    scope.reserve([sum(array.size for array in arrays)])
+    return np.concatenate([array for array in arrays if array.size] or arrays, axis)
+
+
+@converts("Pad")
+def pad(
+    scope: Scope,
+    x: Tensor,
+    /,
+    pads: Ints,
+    value: float = 0.0,
+    axes: Ints = (),
+    *,
+    mode: Literal["constant", "reflect", "edge", "wrap"] = "constant",
+) -> Tensor:
+    padded = [normalize_axis(axis, x.shape) for axis in axes or range(len(x.shape))]
+    if len(pads) != 2 * len(padded):
+        raise SpecError(f"pads is {pads}; expected {2 * len(padded)} numbers for shape {x.shape}")
+    widths = dict(zip(padded, zip(pads, pads[len(padded) :])))
+    x = scope.slice(x, {axis: slice(max(-a, 0), b if b < 0 else None) for axis, (a, b) in widths.items()})
+    grown = [[max(width, 0) for width in widths.get(axis, (0, 0))] for axis in range(len(x.shape))]
+    if mode == "constant":
+        return scope.pad(x, grown, value)
+    borders = [resizing.border(axis, x.shape[axis], a, b, mode) for axis, (a, b) in enumerate(grown) if a or b]
+    return scope.resample(x, borders)
+
+
+@converts("DepthToSpace")
+def depth_to_space(scope: Scope, x: Tensor, /, *, blocksize: int, mode: BlockOrder = "DCR") -> Tensor:
+    return composites.depth_to_space(scope, x, (blocksize, blocksize), channels_first=mode == "CRD")
+
+
+@converts("SpaceToDepth")
+def space_to_depth(scope: Scope, x: Tensor, /, *, blocksize: int, mode: BlockOrder = "DCR") -> Tensor:
+    return composites.space_to_depth(scope, x, blocksize, channels_first=mode == "CRD")

@@ -1,0 +1,193 @@
+"""Convolution and pooling, over one or two spatial axes. A sequence is treated as an image of one row."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import numpy as np
+
+from layergen import ops
+from layergen.errors import ModelError, SpecError
+from layergen.formats.onnx.network import Step
+from layergen.formats.onnx.scope import Scope
+from layergen.formats.onnx.signatures import Flag, Ints, converts
+from layergen.graph import Tensor, composites
+from layergen.ops import Axis, Window
+
+AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", ""]
+
+NUMBERS_PER_AXIS = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 1, "pads": 2}
+
+
+def _window_faults(step: Step, stored: list[Any], computed: bool) -> Iterator[str]:
+    weight = stored[1] if len(stored) > 1 else None
+    if isinstance(weight, np.ndarray):
+        yield from _geometry_faults(step, weight.shape[2:])
+    elif "kernel_shape" in step.attributes:
+        yield from _geometry_faults(step, _numbers(step, "kernel_shape"))
+    if step.attributes.get("storage_order") and any(step.outputs[1:]):
+        yield "storage_order is 1; indices are only given in row-major order"
+
+
+def _numbers(step: Step, name: str) -> Ints:
+    return tuple(np.ravel(step.attributes.get(name, ())).tolist())
+
+
+def _geometry_faults(step: Step, kernel: Ints) -> Iterator[str]:
+    if len(kernel) not in (1, 2):
+        yield f"kernel_shape is {kernel}; expected 1 or 2 spatial axes"
+        return
+    for name, count in NUMBERS_PER_AXIS.items():
+        given, least = _numbers(step, name), 0 if "pad" in name else 1
+        if given and (len(given) != count * len(kernel) or min(given) < least):
+            yield f"{name} is {given}; expected {count * len(kernel)} numbers of at least {least}"
+        elif name == "kernel_shape" and given and given != kernel:
+            yield f"kernel_shape is {given}; expected the weight's, {kernel}"
+    if step.attributes.get("auto_pad") not in (None, "", "NOTSET") and any(_numbers(step, "pads")):
+        yield f"pads is {_numbers(step, 'pads')}; expected none with auto_pad {step.attributes['auto_pad']!r}"
+
+
+def _window(scope: Scope, x: Tensor, kernel: Ints, strides: Ints, dilations: Ints, pads: Ints) -> Window:
+    if faults := list(_geometry_faults(scope.step, kernel)):
+        raise ModelError("; ".join(faults))
+    rank = len(kernel)
+    if len(x.shape) != 2 + rank:
+        raise SpecError(f"the input's shape is {x.shape}; expected {2 + rank} axes for kernel_shape {kernel}")
+    ones, pads = (1,) * rank, pads or (0,) * 2 * rank
+    axes = [Axis(), *map(Axis, kernel, strides or ones, dilations or ones, pads[:rank], pads[rank:])]
+    return Window(*axes[-2:])
+
+
+def _auto_padded(window: Window, image: Tensor, auto_pad: AutoPad) -> Window:
+    if not auto_pad.startswith("SAME"):
+        return window
+    return Window(*(axis.same(size, lower=auto_pad == "SAME_LOWER") for axis, size in zip(window, image.shape[2:])))
+
+
+def _rounded_up(window: Window, image: Tensor) -> Window:
+    return Window(*(axis.rounded_up(size) for axis, size in zip(window, image.shape[2:])))
+
+
+def _planar(shape: Ints) -> Ints:
+    return shape if len(shape) == 4 else (*shape[:2], 1, *shape[2:])
+
+
+def _with_rank_of(scope: Scope, x: Tensor, image: Tensor) -> Tensor:
+    return image if len(x.shape) == 4 else scope.reshape(image, (*image.shape[:2], image.shape[3]))
+
+
+@converts("Conv", check=_window_faults)
+def conv(
+    scope: Scope,
+    x: Tensor,
+    weight: np.ndarray,
+    bias: np.ndarray | None = None,
+    /,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    window = _window(scope, x, weight.shape[2:], strides, dilations, pads)
+    image = scope.reshape(x, _planar(x.shape))
+    filters = np.ascontiguousarray(weight).reshape(_planar(weight.shape))
+    return _with_rank_of(scope, x, scope.conv(image, filters, bias, _auto_padded(window, image, auto_pad), group))
+
+
+@converts("ConvTranspose", check=_window_faults)
+def conv_transpose(
+    scope: Scope,
+    x: Tensor,
+    weight: np.ndarray,
+    bias: np.ndarray | None = None,
+    /,
+    *,
+    auto_pad: AutoPad = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    output_padding: Ints = (),
+    output_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    window = _window(scope, x, weight.shape[2:], strides, dilations, pads)
+    image = scope.reshape(x, _planar(x.shape))
+    if len(output_shape) not in (0, weight.ndim - 2, weight.ndim):
+        raise ModelError(f"output_shape is {output_shape}; expected {weight.ndim - 2} numbers")
+    wanted = (1, *output_shape[2 - weight.ndim :])[-2:] if output_shape else (None, None)
+    crop = [
+        _crop(axis, size, extra, outputs, auto_pad)
+        for axis, size, extra, outputs in zip(window, image.shape[2:], (0, 0, *output_padding)[-2:], wanted)
+    ]
+    result = composites.conv_transpose(
+        scope,
+        image,
+        weight.reshape(_planar(weight.shape)),
+        bias,
+        stride=[axis.stride for axis in window],
+        dilation=[axis.dilation for axis in window],
+        crop=crop,
+        groups=group,
+    )
+    return _with_rank_of(scope, x, result)
+
+
+def _crop(axis: Axis, size: int, extra: int, outputs: int | None, auto_pad: AutoPad) -> tuple[int, int]:
+    """What a transposed convolution cuts from each side of its full result. `extra` is the output padding."""
+    if outputs is None and not auto_pad.startswith("SAME"):
+        return axis.before, axis.after - extra
+    full = axis.stride * (size - 1) + axis.extent
+    if outputs is None:
+        outputs = min(size * axis.stride, full + extra)
+    total = max(0, full + extra - outputs)
+    before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+    return before, full - before - outputs
+
+
+@converts("MaxPool", outputs=2, check=_window_faults)
+def max_pool(
+    scope: Scope,
+    x: Tensor,
+    /,
+    *,
+    kernel_shape: Ints,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: Flag = 0,
+    dilations: Ints = (),
+    pads: Ints = (),
+    storage_order: Flag = 0,
+    strides: Ints = (),
+) -> tuple[Tensor, ...]:
+    window = _window(scope, x, kernel_shape, strides, dilations, pads)
+    image = scope.reshape(x, _planar(x.shape))
+    window = _auto_padded(window, image, auto_pad)
+    indices = any(scope.step.outputs[1:])
+    if indices and image is not x:
+        raise ModelError("indices are only supported over 2 spatial axes")
+    results = scope.add(ops.MaxPool(_rounded_up(window, image) if ceil_mode else window, indices=indices), image)
+    return tuple(_with_rank_of(scope, x, result) for result in results)
+
+
+@converts("AveragePool", check=_window_faults)
+def average_pool(
+    scope: Scope,
+    x: Tensor,
+    /,
+    *,
+    kernel_shape: Ints,
+    auto_pad: AutoPad = "NOTSET",
+    ceil_mode: Flag = 0,
+    count_include_pad: Flag = 0,
+    dilations: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    window = _window(scope, x, kernel_shape, strides, dilations, pads)
+    image = scope.reshape(x, _planar(x.shape))
+    window = _auto_padded(window, image, auto_pad)
+    rows, columns = ((axis.before, axis.after) if count_include_pad else (0, 0) for axis in window)
+    pool = ops.AvgPool(_rounded_up(window, image) if ceil_mode else window, counted=(rows, columns))
+    return _with_rank_of(scope, x, scope.apply(pool, image))

@@ -1,0 +1,135 @@
+"""From the bytes of an ONNX file to a `Network`."""
+
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from onnx import AttributeProto
+
+from layergen.errors import ModelError
+from layergen.formats.onnx.network import Block, Network, Step, Unreadable
+from layergen.formats.onnx.storage import Storage, type_name
+from layergen.graph.source import DeclaredShape
+from layergen.limits import MAX_NODES
+
+OLDEST_OPSET = 7  # the first with NumPy's broadcasting
+NEWEST_OPSET = max(29, onnx.defs.onnx_opset_version())
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+def parse(content: bytes, name: str, storage: Storage) -> Network:
+    try:
+        model = onnx.ModelProto.FromString(content)
+    except DecodeError:
+        raise ModelError(f"{name} is damaged, cut short or not an ONNX file") from None
+    del content  # the weights are in memory three times otherwise
+    opsets = [entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS]
+    if not opsets or not model.graph.output:
+        raise ModelError(f"{name} is empty, cut short or not an ONNX model: it declares no opset or no outputs")
+    if not OLDEST_OPSET <= opsets[0] <= NEWEST_OPSET:
+        raise ModelError(f"{name} uses opset {opsets[0]}; expected {OLDEST_OPSET} to {NEWEST_OPSET}")
+    graph = _flattened(model, name).graph
+    body = _block(graph, storage)
+    if storage.override and len(storage.locations) != 1:
+        raise ModelError(f"a weights file was named, but {name} refers to {len(storage.locations)} external files")
+    inputs = {_text(value.name): _shape(value) for value in graph.input if _text(value.name) not in body.constants}
+    types = {_text(value.name): _element_type(value) for value in [*graph.input, *graph.output]}
+    return Network(opsets[0], body, inputs, types)
+
+
+def _flattened(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
+    """With the model's own functions written out, once the result is known to be finite and within the limit."""
+    bodies = {(body.domain, body.name, body.overload): _calls(body.node) for body in model.functions}
+    sizes: dict[tuple, int] = {}
+    try:
+        for function in TopologicalSorter(bodies).static_order():
+            sizes[function] = min(1 + sum(sizes[call] for call in bodies.get(function, ())), MAX_NODES + 1)
+    except CycleError:
+        raise ModelError(f"{name} has a function that calls itself") from None
+    if sum(sizes.get(call, 1) for call in _calls(model.graph.node)) > MAX_NODES:
+        raise ModelError(f"{name} has more than {MAX_NODES} nodes")
+    if not bodies:
+        return model
+    from onnx.inliner import inline_local_functions
+
+    try:
+        return inline_local_functions(model)
+    except (RuntimeError, ValueError, IndexError, onnx.checker.ValidationError) as error:
+        raise ModelError(f"{name} has a damaged function: {error}") from None
+
+
+def _calls(nodes: Any) -> list[tuple]:
+    calls = []
+    for node in nodes:
+        calls.append((node.domain, node.op_type, node.overload))
+        for attribute in node.attribute:
+            for graph in [attribute.g, *attribute.graphs]:
+                calls += _calls(graph.node)
+    return calls
+
+
+def _block(graph: onnx.GraphProto, storage: Storage) -> Block:
+    constants = {_text(tensor.name): storage.read(tensor) for tensor in graph.initializer}
+    constants |= {_text(sparse.values.name): Unreadable("a sparse tensor") for sparse in graph.sparse_initializer}
+    steps = _in_running_order([_step(node, storage) for node in graph.node])
+    return Block(steps, constants, tuple(_text(value.name) for value in graph.output))
+
+
+def _in_running_order(steps: list[Step]) -> tuple[Step, ...]:
+    """Graph editors often leave nodes out of order. A file that is in order keeps it."""
+    producers = {name: index for index, step in enumerate(steps) for name in step.outputs}
+    needs = {index: [producers[name] for name in step.reads() if name in producers] for index, step in enumerate(steps)}
+    if all(earlier < index for index in needs for earlier in needs[index]):
+        return tuple(steps)
+    try:
+        return tuple(steps[index] for index in TopologicalSorter(needs).static_order())
+    except CycleError as error:
+        raise ModelError(f"{steps[error.args[1][0]]} depends on its own result") from None
+
+
+def _step(node: onnx.NodeProto, storage: Storage) -> Step:
+    domain = "" if node.domain in STANDARD_DOMAINS else f"{_text(node.domain)}."
+    inputs, outputs = tuple(map(_text, node.input)), tuple(map(_text, node.output))
+    attributes = {_text(attribute.name): _attribute(attribute, storage) for attribute in node.attribute}
+    label = _text(node.name) or next(iter(outputs), "")
+    return Step(domain + _text(node.op_type), label, inputs, outputs, attributes)
+
+
+def _attribute(attribute: AttributeProto, storage: Storage) -> Any:
+    match attribute.type:
+        case AttributeProto.INT:
+            return attribute.i
+        case AttributeProto.FLOAT:
+            return attribute.f
+        case AttributeProto.STRING:
+            return _text(attribute.s)
+        case AttributeProto.INTS:
+            return tuple(attribute.ints)
+        case AttributeProto.FLOATS:
+            return tuple(attribute.floats)
+        case AttributeProto.TENSOR:
+            return storage.read(attribute.t)
+        case AttributeProto.GRAPH:
+            branch = _block(attribute.g, storage)
+            return branch.pruned(branch.outputs)
+    return Unreadable(f"of type {AttributeProto.AttributeType.Name(attribute.type).lower()}")
+
+
+def _shape(value: onnx.ValueInfoProto) -> DeclaredShape:
+    """A dynamic axis is written as a name, as nothing, as 0 or as -1."""
+    if not value.type.tensor_type.HasField("shape"):
+        return None
+    return tuple(axis.dim_value if axis.dim_value > 0 else None for axis in value.type.tensor_type.shape.dim)
+
+
+def _element_type(value: onnx.ValueInfoProto) -> str:
+    kind = value.type.WhichOneof("value") or "tensor_type"
+    if kind != "tensor_type":
+        return kind.removesuffix("_type")
+    return type_name(value.type.tensor_type.elem_type or onnx.TensorProto.FLOAT)
+
+
+def _text(field: str | bytes) -> str:
+    """Protobuf hands over bytes where a string is not valid UTF-8."""
+    return field if isinstance(field, str) else field.decode(errors="backslashreplace")

@@ -1,0 +1,87 @@
+"""The state of one translation, and operations on values that may be constants of any type."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+
+import numpy as np
+
+from layergen import ops
+from layergen.errors import ModelError
+from layergen.formats.onnx.network import Step
+from layergen.graph import Builder, Tensor
+from layergen.limits import MAX_RANK
+from layergen.ops import Expr, Op, Shape
+
+Value = Tensor | np.ndarray  # computed, or constant
+
+MAX_FOLDED_ELEMENTS = 2**27  # in one constant that the importer computes
+MAX_FOLDED_TOTAL = 2**30  # in all of them
+
+
+class Scope(Builder):
+    """Adds to another builder's graph. `step` is the node being translated.
+
+    `batches` is the batch size that the file was exported for and the one asked for, where they differ.
+    """
+
+    step: Step
+
+    def __init__(self, builder: Builder, opset: int, batches: tuple[int, int] | None) -> None:
+        vars(self).update(vars(builder))
+        self.opset = opset
+        self.batches = batches
+        self.folded = 0
+
+    def reserve(self, shape: Sequence[int]) -> Shape:
+        """Call before making a constant of this shape."""
+        if len(shape) > MAX_RANK or min(shape, default=0) < 0 or prod(shape) > MAX_FOLDED_ELEMENTS:
+            raise ModelError(
+                f"it makes a constant of shape {tuple(shape)}; "
+                f"expected at most {MAX_RANK} axes and {MAX_FOLDED_ELEMENTS} elements"
+            )
+        self.folded += prod(shape)
+        if self.folded > MAX_FOLDED_TOTAL:
+            raise ModelError(f"the model computes constants of more than {MAX_FOLDED_TOTAL} elements in all")
+        return tuple(shape)
+
+    def add(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
+        if all(tensor.data is not None for tensor in inputs):
+            self.reserve(op.infer(*(tensor.shape for tensor in inputs)))
+        return super().add(op, *inputs)
+
+    def rebatched(self, x: Value, shape: Sequence[int]) -> list[int]:
+        """A shape that the file gives to `x`, with the batch size that the exporter froze into it brought up to date."""
+        if self.batches and isinstance(x, Tensor) and (*shape[:1], *x.shape[:1]) == self.batches:
+            return [x.shape[0], *shape[1:]]
+        return list(shape)
+
+    def tensor(self, value: Value) -> Tensor:
+        return value if isinstance(value, Tensor) else self.constant(np.asarray(value, order="C"))
+
+    def formula(self, expr: Expr, *values: Value, dtype: np.dtype | None = None) -> Value:
+        """`expr` with broadcasting. Constants are folded in their own type, to `dtype` or else that of the first."""
+        arrays = [value for value in values if isinstance(value, np.ndarray)]
+        if len(arrays) < len(values):
+            return self.map(expr, *map(self.tensor, values))
+        shape = self.reserve(ops.elementwise.broadcast(*(array.shape for array in arrays)))
+        return np.broadcast_to(expr.evaluate(arrays), shape).astype(dtype or arrays[0].dtype)
+
+    def reshaped(self, x: Value, shape: Sequence[int]) -> Value:
+        if isinstance(x, Tensor):
+            return self.reshape(x, shape)
+        if not x.flags.c_contiguous:
+            self.reserve(x.shape)
+        return x.reshape(shape)
+
+    def sliced(self, x: Value, cuts: Mapping[int, slice]) -> Value:
+        """An empty result is a constant, since a graph has no empty tensors. `Concat` drops it."""
+        index = tuple(cuts.get(axis, slice(None)) for axis in range(len(x.shape)))
+        if isinstance(x, np.ndarray):
+            return x[index]
+        shape = [len(range(size)[cut]) for size, cut in zip(x.shape, index)]
+        return self.slice(x, cuts) if all(shape) else np.empty(shape, np.float32)
+
+    def expanded(self, x: Value, shape: Sequence[int]) -> Value:
+        if isinstance(x, Tensor):
+            return self.map(ops.X, x, shape=tuple(shape))
+        return np.broadcast_to(x, self.reserve(ops.elementwise.broadcast(x.shape, tuple(shape))))

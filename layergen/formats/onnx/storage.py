@@ -1,0 +1,90 @@
+"""Tensors stored in an ONNX file, or in files beside it."""
+
+import os
+from dataclasses import dataclass, field
+from math import prod
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from layergen.errors import ModelError
+from layergen.formats.onnx.network import Unreadable
+from layergen.limits import MAX_ELEMENTS, MAX_RANK
+
+NUMBER_TYPES = {
+    *("float", "double", "float16", "bfloat16", "bool"),
+    *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+}
+
+
+def type_name(code: int) -> str:
+    return TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else f"type {code}"
+
+
+@dataclass
+class Storage:
+    """Reads the tensors of the model at `model`, or of one in memory. `override` replaces its external data file."""
+
+    model: Path | None = None
+    override: Path | None = None
+    locations: set[str] = field(default_factory=set)
+    _arrays: dict[tuple, np.ndarray] = field(default_factory=dict)
+
+    def read(self, tensor: TensorProto) -> np.ndarray | Unreadable:
+        kind, shape = type_name(tensor.data_type), tuple(tensor.dims)
+        if kind not in NUMBER_TYPES:
+            return Unreadable(f"a tensor of {kind}")
+        try:
+            if len(shape) > MAX_RANK or min(shape, default=0) < 0 or prod(shape) > MAX_ELEMENTS:
+                raise ValueError(f"expected at most {MAX_RANK} axes and {MAX_ELEMENTS} elements")
+            array = self._values(tensor, prod(shape)).reshape(shape)
+        except ValueError as error:
+            raise ModelError(f"tensor {tensor.name!r} of shape {shape}: {error}") from None
+        return array.astype(np.float32) if kind == "bfloat16" else array
+
+    def _values(self, tensor: TensorProto, count: int) -> np.ndarray:
+        dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        if tensor.data_location == TensorProto.EXTERNAL:
+            return self._external({entry.key: entry.value for entry in tensor.external_data}, dtype, count)
+        if tensor.HasField("raw_data"):
+            raw = tensor.raw_data  # every access makes a copy
+            _require_length(len(raw), count * dtype.itemsize, "bytes")
+            return np.frombuffer(raw, dtype)
+        _require_length(len(getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type))), count, "values")
+        return numpy_helper.to_array(tensor)
+
+    def _external(self, entries: dict[str, str], dtype: np.dtype, count: int) -> np.ndarray:
+        size = count * dtype.itemsize
+        _require_length(int(entries.get("length", size)), size, "bytes")
+        path, offset = self._locate(entries.get("location", "")), int(entries.get("offset", 0))
+        available = path.stat().st_size
+        if not 0 <= offset <= available - size:
+            raise ValueError(f"{path} has {available} bytes; expected {size} from offset {offset}")
+        key = (path, offset, dtype, count)
+        if key not in self._arrays:
+            self._arrays[key] = np.fromfile(path, dtype, count, offset=offset)
+        return self._arrays[key]
+
+    def _locate(self, location: str) -> Path:
+        self.locations.add(location)
+        path = self.override or self._beside_model(location)
+        if not path.is_file():
+            raise ValueError(f"its data should be in {path}, which is missing or not a plain file")
+        return path
+
+    def _beside_model(self, location: str) -> Path:
+        if self.model is None or not isinstance(location, str):
+            raise ValueError("its external data cannot be found")
+        relative = Path(location.replace("\\", "/"))
+        path = Path(os.path.realpath(self.model.parent / relative))
+        # Download caches keep the model and its data as links into one other folder.
+        folders = self.model.parent.resolve(), self.model.resolve().parent
+        if relative.is_absolute() or ".." in relative.parts or not any(map(path.is_relative_to, folders)):
+            raise ValueError(f"its data at {location!r} lies outside the model's folder")
+        return path
+
+
+def _require_length(found: int, expected: int, unit: str) -> None:
+    if found != expected:
+        raise ValueError(f"it holds {found} {unit}; expected {expected}")

@@ -1,0 +1,126 @@
+"""Finds everything in a network that cannot be translated, as far as that shows without shapes."""
+
+from collections import ChainMap, defaultdict
+from collections.abc import Iterator, Mapping, MutableMapping
+from enum import Enum, auto
+from inspect import Parameter
+from typing import Any
+
+from layergen.errors import ModelError
+from layergen.formats.onnx.network import Block, Network, Step, Unreadable
+from layergen.formats.onnx.signatures import Operator, accepted_types, find_operator, fit
+from layergen.graph import Tensor
+
+EXACT_IN_FLOAT32 = ("uint8", "int8", "uint16", "int16", "float16", "bool")
+
+
+class Kind(Enum):
+    CONSTANT = auto()  # once the shapes are known
+    COMPUTED = auto()
+    INDICES = auto()
+    UNKNOWN = auto()  # made by an unsupported operator, which is reported once
+
+
+def find_faults(network: Network) -> list[str]:
+    survey = _Survey(network.opset)
+    kinds = dict.fromkeys(network.inputs, Kind.COMPUTED)
+    survey.visit(network.body, kinds, {})
+    unknown = [f"{operator} is not supported: {', '.join(labels)}" for operator, labels in survey.unknown.items()]
+    return [*_boundary_faults(network, kinds), *unknown, *survey.faults]
+
+
+def _boundary_faults(network: Network, kinds: Mapping[str, Kind]) -> Iterator[str]:
+    if not network.inputs:
+        yield "the model has no inputs"
+    for name in network.inputs:
+        declared = network.types[name]
+        readers = {step.operator for step in network.body.steps if name in step.reads()}
+        if declared != "float" and not readers <= ({"Cast"} if declared in EXACT_IN_FLOAT32 else set()):
+            yield f"input {name!r} holds {declared}; expected float"
+    for name in network.body.outputs:
+        declared = network.types.get(name, "float")
+        if declared != "float" and kinds.get(name) not in (Kind.INDICES, Kind.UNKNOWN):
+            yield f"output {name!r} holds {declared}; expected float"
+
+
+class _Survey:
+    def __init__(self, opset: int) -> None:
+        self.opset = opset
+        self.unknown: dict[str, list[str]] = defaultdict(list)
+        self.faults: list[str] = []
+
+    def visit(self, block: Block, kinds: MutableMapping[str, Kind], outer: Mapping[str, Any]) -> list[Kind]:
+        """Adds the block's tensors to `kinds`, and returns the kinds of its outputs."""
+        constants = {**outer, **block.constants}
+        kinds.update(dict.fromkeys(block.constants, Kind.CONSTANT))
+        for step in block.steps:
+            operator = find_operator(step.operator, self.opset)
+            if operator is None:
+                self.unknown[step.operator].append(repr(step.label))
+                results = [Kind.UNKNOWN] * len(step.outputs)
+            else:
+                self.faults += [f"{step}: {fault}" for fault in _step_faults(step, operator, kinds, constants)]
+                results = self._results(step, operator, kinds, constants)
+            for name, kind in zip(step.outputs, results):
+                if name and name in kinds:
+                    self.faults.append(f"{step}: {name!r} is already defined")
+                elif name:
+                    kinds[name] = kind
+        for name in block.outputs:
+            if name not in kinds or isinstance(constants.get(name), Unreadable):
+                self.faults.append(f"nothing computes the output {name!r}")
+        return [kinds.get(name, Kind.UNKNOWN) for name in block.outputs]
+
+    def _results(
+        self, step: Step, operator: Operator, kinds: MutableMapping[str, Kind], constants: Mapping[str, Any]
+    ) -> list[Kind]:
+        sources = {kinds.get(name, Kind.UNKNOWN) for name in step.inputs[: operator.values] if name}
+        for branch in step.branches:
+            sources.update(self.visit(branch, ChainMap({}, kinds), constants))
+        if step.branches and len(sources) > 1:
+            sources = {Kind.UNKNOWN}  # which branch runs depends on the shapes
+        result = next((kind for kind in (Kind.UNKNOWN, Kind.COMPUTED) if kind in sources), Kind.CONSTANT)
+        if step.operator == "MaxPool":
+            return [result, *[Kind.INDICES] * len(step.outputs)]
+        return [result] * len(step.outputs)
+
+
+def _step_faults(
+    step: Step, operator: Operator, kinds: Mapping[str, Kind], constants: Mapping[str, Any]
+) -> Iterator[str]:
+    faults = [*_input_faults(step, operator, kinds), *_attribute_faults(step, operator)]
+    if operator.outputs is not None and any(step.outputs[operator.outputs :]):
+        faults.append(f"outputs after the first {operator.outputs} are not supported")
+    yield from faults
+    if operator.check and not faults:
+        stored = [constants.get(name) for name in step.inputs]
+        yield from operator.check(step, stored, kinds.get(step.inputs[0]) is Kind.COMPUTED)
+
+
+def _input_faults(step: Step, operator: Operator, kinds: Mapping[str, Kind]) -> Iterator[str]:
+    paired = operator.inputs(step)
+    if any(step.inputs[len(paired) :]):
+        yield f"it has {len(step.inputs)} inputs; expected at most {len(paired)}"
+    given = {slot.name for slot, name in paired if name} | set(filter(operator.attribute, step.attributes))
+    for slot in operator.parameters.values():
+        if slot.default is Parameter.empty and slot.name not in given:
+            yield f"{slot.name} is missing"
+    for slot, name in paired:
+        if name and name not in kinds:
+            yield f"nothing computes its input {name!r}"
+        elif kinds.get(name) is Kind.INDICES:
+            yield f"{slot.name} ({name!r}) holds pooling indices, which can only be an output of the model"
+        elif kinds.get(name) is Kind.COMPUTED and Tensor not in accepted_types(slot):
+            yield f"{slot.name} ({name!r}) depends on the input's values; expected a constant"
+
+
+def _attribute_faults(step: Step, operator: Operator) -> Iterator[str]:
+    for name, value in step.attributes.items():
+        slot = operator.attribute(name)
+        if slot is None:
+            yield f"attribute {name!r} is not supported"
+            continue
+        try:
+            fit(slot, value)
+        except ModelError as error:
+            yield str(error)

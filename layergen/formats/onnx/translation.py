@@ -1,0 +1,72 @@
+"""Runs the converters over a network, for given input shapes."""
+
+from collections import ChainMap
+from collections.abc import MutableMapping, Sequence
+from inspect import Parameter
+from typing import Any
+
+import numpy as np
+
+from layergen.errors import ModelError
+from layergen.formats.onnx import operators  # noqa: F401 (fills the table of operators)
+from layergen.formats.onnx.network import Block, Step
+from layergen.formats.onnx.scope import Scope
+from layergen.formats.onnx.signatures import find_operator, fit
+from layergen.graph import Tensor
+
+Values = MutableMapping[str, Any]
+
+
+class Translation:
+    """Goes on after a node fails, leaving out only what depends on it, so that `failures` ends up with every cause."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+        self.failures: list[tuple[Step, Exception]] = []
+
+    def run(self, block: Block, values: Values) -> None:
+        """Adds the block's tensors to `values`."""
+        values.update(block.constants)
+        for step in block.steps:
+            if not all(name in values for name in step.inputs if name):
+                continue
+            try:
+                with np.errstate(all="ignore"):
+                    results = self._convert(step, values)
+            except (ValueError, IndexError, ArithmeticError) as error:  # ours, and NumPy's on senseless constants
+                self.failures.append((step, error))
+                continue
+            values.update({name: _settled(result) for name, result in zip(step.outputs, results) if name})
+
+    def _convert(self, step: Step, values: Values) -> Sequence[Any]:
+        operator = find_operator(step.operator, self.scope.opset)
+        assert operator, "unknown operators are refused on loading"
+        positional = [_argument(slot, name, values) for slot, name in operator.inputs(step)]
+        named = {name: fit(operator.parameters[name], value) for name, value in step.attributes.items()}
+        if twice := [slot.name for slot, _ in operator.inputs(step) if slot.name in named]:
+            raise ModelError(f"{twice[0]} is both an input and an attribute")
+        self.scope.step, self.scope.label = step, step.label
+        result = operator.convert(self.scope, *positional, **named)
+        if isinstance(result, Block):
+            return self._take(result, step, values)
+        return result if isinstance(result, tuple) else (result,)
+
+    def _take(self, branch: Block, step: Step, values: Values) -> Sequence[Any]:
+        if len(branch.outputs) != len(step.outputs):
+            raise ModelError(f"its branch has {len(branch.outputs)} outputs; expected {len(step.outputs)}")
+        inner = ChainMap({}, values)
+        self.run(branch, inner)
+        return [inner[name] for name in branch.outputs] if all(name in inner for name in branch.outputs) else []
+
+
+def _argument(slot: Parameter, name: str, values: Values) -> Any:
+    if not name and slot.default is Parameter.empty:
+        raise ModelError(f"{slot.name} is missing")
+    return fit(slot, values[name]) if name else slot.default
+
+
+def _settled(result: Any) -> Any:
+    """Constants pass from node to node as arrays."""
+    if isinstance(result, Tensor) and result.data is not None:
+        return result.data
+    return np.asarray(result) if isinstance(result, np.generic) else result
