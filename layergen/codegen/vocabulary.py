@@ -1,9 +1,124 @@
-"""The SIMD words that a piece of C is written in."""
+"""The SIMD words that a piece of C is written in.
 
-from layergen.codegen.environment import render
+A word is a function, macro, type, enum or table at the top level of templates/simd/<target>.h or of any
+templates/words/*.c. These files are plain C. A header's word replaces a target-independent one of the same name.
+A comment belongs to the words after it, as far as the next comment or blank line.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+
 from layergen.targets import Target
+
+COMMENT = r"/\*(?s:.*?)\*/"
+PIECE = re.compile(
+    rf"""(?P<blank>\n)
+    | (?P<comment>{COMMENT})\n
+    | (?P<include>\#include.*)\n
+    | (?P<word>
+        \#define(?:.*\\\n)*.*                  # a macro
+        | \w.*[;}}](?:[ ]*/\*.*\*/)?           # a definition on one line
+        | \w(?s:.*?)\n(?:\}}.*|.*\}};(?=\n(?![ ])))  # one that ends with a brace in the margin, or a table
+      )\n""",
+    re.VERBOSE,
+)
+NAME = re.compile(r"#define (\w+)|typedef\b.*?(\w+);$|.*?(\w+) ?[(\[=]", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Word:
+    names: tuple[str, ...]  # an enum has several, and an #include, which is always wanted, has none
+    comment: str
+    text: str
 
 
 def render_vocabulary(target: Target, code: str) -> str:
-    """The target's SIMD header, then the target-independent helpers that `code` needs."""
-    return render(f"simd/{target.name}.h") + "\n" + render("simd/common.h")
+    """The words that `code` needs, each after those that it needs itself. `code` is all the C that will follow."""
+    lines: list[str] = []
+    previous = None
+    for word in _needed(target.name, code + " flush_subnormals restore_float_mode"):
+        if previous and (word.comment != previous.comment or "\n" in word.text + previous.text):
+            lines.append("")
+        if word.comment and not (previous and word.comment == previous.comment):
+            lines.append(word.comment)
+        lines.append(word.text)
+        previous = word
+    return "".join(f"{line}\n" for line in lines)
+
+
+@cache
+def vocabulary(target_name: str) -> dict[str, Word]:
+    """Every word that the target has, the header's first."""
+    words = {name: word for word in _header(target_name) for name in word.names}
+    return words | {name: word for name, word in _shared_words().items() if name not in words}
+
+
+def _needed(target_name: str, code: str) -> list[Word]:
+    words = vocabulary(target_name)
+    position = {name: index for index, name in enumerate(words)}
+
+    def closure(names: list[str]) -> list[str]:
+        ordered: list[str] = []
+        seen: set[str] = set()
+
+        def visit(name: str) -> None:
+            if name not in seen:
+                seen.add(name)
+                for used in mentioned(words[name].text):
+                    visit(used)
+                ordered.append(name)
+
+        for name in names:
+            visit(name)
+        return ordered
+
+    def mentioned(text: str) -> list[str]:
+        identifiers = set(re.findall(r"\w+", re.sub(COMMENT, " ", text)))
+        return sorted(identifiers & words.keys(), key=position.__getitem__)
+
+    # The second pass keeps the order of the files wherever dependencies allow, so that families stay together.
+    names = closure(sorted(closure(mentioned(code)), key=position.__getitem__))
+    includes = [word for word in _header(target_name) if not word.names]
+    return [*includes, *dict.fromkeys(words[name] for name in names)]
+
+
+@cache
+def _header(target_name: str) -> tuple[Word, ...]:
+    return tuple(_parse((files("layergen") / "templates" / "simd" / f"{target_name}.h").read_text("utf-8")))
+
+
+@cache
+def _shared_words() -> dict[str, Word]:
+    words: dict[str, Word] = {}
+    paths = [path for path in (files("layergen") / "templates" / "words").iterdir() if path.name.endswith(".c")]
+    for path in sorted(paths, key=lambda path: path.name):
+        for word in _parse(path.read_text("utf-8")):
+            assert words.keys().isdisjoint(word.names), f"{path.name} defines {word.names[0]} a second time"
+            words |= dict.fromkeys(word.names, word)
+    return words
+
+
+def _parse(source: str) -> Iterator[Word]:
+    comment, start = "", 0
+    while start < len(source):
+        piece = PIECE.match(source, start)
+        assert piece, f"not a word: {source[start : start + 80]!r}"
+        start = piece.end()
+        if piece["include"]:
+            yield Word((), "", piece["include"])
+        elif piece["word"]:
+            yield Word(_names(piece["word"]), comment, piece["word"])
+        else:
+            comment = piece["comment"] or ""
+
+
+def _names(definition: str) -> tuple[str, ...]:
+    bare = re.sub(rf"\s*({COMMENT}|__attribute__\(\(.*?\)\)+)", "", definition)
+    if bare.startswith("enum"):
+        return tuple(re.findall(r"[{,]\s*(\w+)", bare))
+    name = NAME.match(bare)
+    assert name, f"not a word: {definition!r}"
+    return tuple(filter(None, name.groups()))

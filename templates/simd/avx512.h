@@ -1,6 +1,7 @@
-/* The vector vocabulary in AVX-512. */
+/* The vector vocabulary in AVX-512. The headers of the other targets give the same words the same meaning. */
 
 typedef __m512 vec;
+typedef __m512i ivec;
 typedef __mmask16 vec_mask;
 enum { LANES = 16 };
 
@@ -9,35 +10,112 @@ static inline vec vec_splat(float x) { return _mm512_set1_ps(x); }
 static inline vec vec_iota(void) { return _mm512_setr_ps(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15); }
 static inline vec vec_load(const float *p) { return _mm512_loadu_ps(p); }
 static inline void vec_store(float *p, vec v) { _mm512_storeu_ps(p, v); }
+static inline float vec_first(vec v) { return _mm512_cvtss_f32(v); }
 
-/* The _n forms touch exactly n floats, 0 to LANES. Other lanes load as zero. */
-static inline vec vec_load_n(const float *p, int n) { return _mm512_maskz_loadu_ps((vec_mask)((1u << n) - 1), p); }
-static inline void vec_store_n(float *p, vec v, int n) { _mm512_mask_storeu_ps(p, (vec_mask)((1u << n) - 1), v); }
+static inline ivec ivec_splat(int32_t x) { return _mm512_set1_epi32(x); }
+static inline ivec ivec_iota(void) { return _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15); }
+static inline ivec ivec_load(const int32_t *p) { return _mm512_loadu_si512(p); }
+/* Both wrap around. */
+static inline ivec ivec_add(ivec a, ivec b) { return _mm512_add_epi32(a, b); }
+static inline ivec ivec_mul(ivec a, ivec b) { return _mm512_mullo_epi32(a, b); }
 
 /* The lanes from first up to last, both 0 to LANES. */
 static inline vec_mask vec_lanes(int first, int last) { return (vec_mask)(((1u << last) - 1) & -(1u << first)); }
+
+static inline vec_mask vec_greater(vec a, vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ); }
+static inline vec_mask vec_equal(vec a, vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ); }
+static inline vec_mask vec_is_nan(vec a) { return _mm512_cmp_ps_mask(a, a, _CMP_UNORD_Q); }
+static inline vec_mask ivec_less(ivec a, ivec b) { return _mm512_cmplt_epi32_mask(a, b); }
+static inline vec_mask mask_or(vec_mask a, vec_mask b) { return _kor_mask16(a, b); }
+static inline vec_mask mask_and(vec_mask a, vec_mask b) { return _kand_mask16(a, b); }
+static inline vec_mask mask_not(vec_mask a) { return _knot_mask16(a); }
+static inline int mask_any(vec_mask mask) { return mask != 0; }
+static inline int vec_all_finite(vec v) { return !_mm512_fpclass_ps_mask(v, 0x99); }
+
+/* Bit i is set if the mask has lane i. */
+static inline unsigned mask_bits(vec_mask mask) { return mask; }
+
+static inline vec vec_select(vec_mask mask, vec then, vec otherwise)
+{
+    return _mm512_mask_mov_ps(otherwise, mask, then);
+}
+static inline ivec ivec_select(vec_mask mask, ivec then, ivec otherwise)
+{
+    return _mm512_mask_mov_epi32(otherwise, mask, then);
+}
+
+/* The _n forms touch exactly n values, 0 to LANES. Other lanes load as zero. */
+INLINE vec vec_load_n(const float *p, int n)
+{
+    return known(n == LANES) ? vec_load(p) : _mm512_maskz_loadu_ps(vec_lanes(0, n), p);
+}
+INLINE void vec_store_n(float *p, vec v, int n)
+{
+    if (known(n == LANES))
+        vec_store(p, v);
+    else
+        _mm512_mask_storeu_ps(p, vec_lanes(0, n), v);
+}
+static inline ivec ivec_load_n(const int32_t *p, int n) { return _mm512_maskz_loadu_epi32(vec_lanes(0, n), p); }
+static inline void ivec_store_n(int32_t *p, ivec v, int n) { _mm512_mask_storeu_epi32(p, vec_lanes(0, n), v); }
+
 /* Touches only the lanes of the mask; the others come from fill. */
 static inline vec vec_load_in(const float *p, vec_mask mask, vec fill) { return _mm512_mask_loadu_ps(fill, mask, p); }
+
+/* Lane i is p[i * stride]. Touches only the lanes of the mask; the others come from fill. */
+INLINE vec vec_load_every(const float *p, ptrdiff_t stride, vec_mask mask, vec fill)
+{
+    if (stride == 1)
+        return vec_load_in(p, mask, fill);
+    if (!known(stride >= 2 && stride <= 8))
+        return load_lane_by_lane(p, stride, mask, fill);
+
+    /* Whole vectors, masked down to the floats that are wanted and then permuted, beat a gather. */
+    typedef int32_t ints __attribute__((vector_size(64)));
+    const int32_t step = (int32_t)stride;
+    const ints lanes = (ints)ivec_iota();
+    vec result = fill;
+    UNROLL
+    for (int part = 0; part < step; part++) {
+        const ints floats = lanes + part * LANES;
+        const ints lane_bits = (floats % step == 0) & (1 << floats / step);
+        const vec_mask wanted = _mm512_test_epi32_mask((ivec)lane_bits, ivec_splat(mask));
+        const vec loaded = _mm512_maskz_loadu_ps(wanted, displaced(p, part * LANES));
+        const vec_mask served = vec_lanes((part * LANES + step - 1) / step, ((part + 1) * LANES + step - 1) / step);
+        result = _mm512_mask_permutexvar_ps(result, mask & served, (ivec)(lanes * step), loaded);
+    }
+    return result;
+}
 
 static inline vec vec_add(vec a, vec b) { return _mm512_add_ps(a, b); }
 static inline vec vec_sub(vec a, vec b) { return _mm512_sub_ps(a, b); }
 static inline vec vec_mul(vec a, vec b) { return _mm512_mul_ps(a, b); }
 static inline vec vec_div(vec a, vec b) { return _mm512_div_ps(a, b); }
+static inline vec vec_sqrt(vec x) { return _mm512_sqrt_ps(x); }
+static inline vec vec_abs(vec x) { return _mm512_abs_ps(x); }
+static inline vec vec_neg(vec x) { return _mm512_xor_ps(x, vec_splat(-0.0f)); }
+static inline vec vec_floor(vec x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
+static inline vec vec_ceil(vec x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC); }
+static inline vec vec_trunc(vec x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC); }
+static inline vec vec_round(vec x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+
+/* a * b + c, and c - a * b. */
 static inline vec vec_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
+static inline vec vec_fnma(vec a, vec b, vec c) { return _mm512_fnmadd_ps(a, b, c); }
+
+/* The magnitude of x with the sign of y. */
+static inline vec vec_copysign(vec x, vec y)
+{
+    const ivec sign = ivec_splat(INT32_MIN);
+    return _mm512_castsi512_ps(_mm512_ternarylogic_epi32(_mm512_castps_si512(x), _mm512_castps_si512(y), sign, 0xd8));
+}
 
 /* b if it beats a, else a: so a wins ties, a NaN in a stays and a NaN in b is skipped. */
 static inline vec vec_larger(vec a, vec b) { return _mm512_max_ps(b, a); }
 static inline vec vec_smaller(vec a, vec b) { return _mm512_min_ps(b, a); }
-/* The same, but a NaN in b wins too. */
+/* b if it beats a or is NaN, else a. */
 static inline vec vec_max(vec a, vec b) { return _mm512_mask_max_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a); }
 static inline vec vec_min(vec a, vec b) { return _mm512_mask_min_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a); }
-
-static inline vec vec_if_greater(vec a, vec b, vec then, vec otherwise)
-{
-    return _mm512_mask_mov_ps(otherwise, _mm512_cmp_ps_mask(a, b, _CMP_GT_OQ), then);
-}
-
-static inline int vec_all_finite(vec v) { return !_mm512_fpclass_ps_mask(v, 0x99); }
 
 /* The even and the odd lanes of a followed by b. */
 static inline vec vec_even(vec a, vec b)
@@ -49,20 +127,64 @@ static inline vec vec_odd(vec a, vec b)
     return _mm512_permutex2var_ps(a, _mm512_setr_epi32(1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31), b);
 }
 
+/* The first and the second half of a[0], b[0], a[1], b[1] and so on. */
+static inline vec vec_zip_low(vec a, vec b)
+{
+    return _mm512_permutex2var_ps(a, _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23), b);
+}
+static inline vec vec_zip_high(vec a, vec b)
+{
+    const ivec lanes = _mm512_setr_epi32(8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31);
+    return _mm512_permutex2var_ps(a, lanes, b);
+}
+
+/* Lane i is lane lanes[i] of v, or of a followed by b. */
+static inline vec vec_permute(vec v, const int32_t *lanes) { return _mm512_permutexvar_ps(ivec_load(lanes), v); }
+static inline vec vec_permute2(vec a, vec b, const int32_t *lanes)
+{
+    return _mm512_permutex2var_ps(a, ivec_load(lanes), b);
+}
+
 /* Cuts v into groups of size lanes, a power of two, and fills each group with its own lane number lane. */
 static inline vec vec_spread(vec v, int size, int lane)
 {
-    const __m512i lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
-    const __m512i starts = _mm512_and_epi32(lanes, _mm512_set1_epi32(-size));
-    return _mm512_permutexvar_ps(_mm512_or_epi32(starts, _mm512_set1_epi32(lane)), v);
+    const ivec starts = _mm512_and_epi32(ivec_iota(), ivec_splat(-size));
+    return _mm512_permutexvar_ps(_mm512_or_epi32(starts, ivec_splat(lane)), v);
 }
 
-/* Makes this thread treat subnormals as zero, and returns the mode to restore. */
-typedef unsigned float_mode;
-static inline float_mode flush_subnormals(void)
+/* Lane i is lane i ^ distance of v, for a power of two below LANES. */
+INLINE vec vec_swap(vec v, int distance)
 {
-    const float_mode before = _mm_getcsr();
-    _mm_setcsr(before | 0x8040);
-    return before;
+    switch (distance) {
+    case 1: return _mm512_permute_ps(v, 0xb1);
+    case 2: return _mm512_permute_ps(v, 0x4e);
+    case 4: return _mm512_shuffle_f32x4(v, v, 0xb1);
+    default: return _mm512_shuffle_f32x4(v, v, 0x4e);
+    }
 }
-static inline void restore_float_mode(float_mode mode) { _mm_setcsr(mode); }
+
+/* Exchanges lane j of v[i] with lane i of v[j]. */
+INLINE void vec_transpose(vec v[LANES])
+{
+    vec t[LANES];
+    UNROLL
+    for (int i = 0; i < LANES; i += 4) {
+        const vec low01 = _mm512_unpacklo_ps(v[i], v[i + 1]), low23 = _mm512_unpacklo_ps(v[i + 2], v[i + 3]);
+        const vec high01 = _mm512_unpackhi_ps(v[i], v[i + 1]), high23 = _mm512_unpackhi_ps(v[i + 2], v[i + 3]);
+        t[i] = _mm512_shuffle_ps(low01, low23, 0x44);
+        t[i + 1] = _mm512_shuffle_ps(low01, low23, 0xee);
+        t[i + 2] = _mm512_shuffle_ps(high01, high23, 0x44);
+        t[i + 3] = _mm512_shuffle_ps(high01, high23, 0xee);
+    }
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        const vec even01 = _mm512_shuffle_f32x4(t[i], t[i + 4], 0x88);
+        const vec odd01 = _mm512_shuffle_f32x4(t[i], t[i + 4], 0xdd);
+        const vec even23 = _mm512_shuffle_f32x4(t[i + 8], t[i + 12], 0x88);
+        const vec odd23 = _mm512_shuffle_f32x4(t[i + 8], t[i + 12], 0xdd);
+        v[i] = _mm512_shuffle_f32x4(even01, even23, 0x88);
+        v[i + 4] = _mm512_shuffle_f32x4(odd01, odd23, 0x88);
+        v[i + 8] = _mm512_shuffle_f32x4(even01, even23, 0xdd);
+        v[i + 12] = _mm512_shuffle_f32x4(odd01, odd23, 0xdd);
+    }
+}

@@ -1,9 +1,8 @@
-static inline vec vec_relu(vec x) { return vec_larger(x, vec_zero()); }
-static inline vec vec_clamp(vec x, vec low, vec high) { return vec_smaller(vec_larger(x, low), high); }
-static inline vec vec_leaky_relu(vec x, vec slope) { return vec_if_greater(x, vec_zero(), x, vec_mul(x, slope)); }
+/* Counts and addresses. */
 
 static inline ptrdiff_t lesser(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 static inline ptrdiff_t greater(ptrdiff_t a, ptrdiff_t b) { return a > b ? a : b; }
+
 /* n, held to 0 to LANES. */
 static inline int lane_count(ptrdiff_t n) { return (int)greater(0, lesser(n, LANES)); }
 
@@ -15,3 +14,6 @@ static inline float *displaced(const float *p, ptrdiff_t floats)
 
 /* Asks for the cache line at p to be brought into L2. */
 static inline void prefetch(const float *p) { __builtin_prefetch(p, 0, 2); }
+
+/* Whether the compiler can tell that the condition holds. It chooses between two ways that are both right. */
+#define known(condition) (__builtin_constant_p(condition) && (condition))

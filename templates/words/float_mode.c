@@ -1,0 +1,32 @@
+/* A thread's floating-point control register. */
+
+typedef uint64_t float_mode;
+
+static inline void restore_float_mode(float_mode mode)
+{
+#if defined(__x86_64__)
+    const uint32_t csr = (uint32_t)mode;
+    __asm__ volatile("ldmxcsr %0" : : "m"(csr) : "memory");
+#elif defined(__aarch64__)
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
+#else
+    (void)mode;
+#endif
+}
+
+/* Makes this thread treat subnormals as zero, and returns the mode to restore. */
+static inline float_mode flush_subnormals(void)
+{
+#if defined(__x86_64__)
+    uint32_t before;
+    __asm__ volatile("stmxcsr %0" : "=m"(before));
+    restore_float_mode(before | 0x8040);
+#elif defined(__aarch64__)
+    float_mode before;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(before));
+    restore_float_mode(before | 1 << 24);
+#else
+    const float_mode before = 0;
+#endif
+    return before;
+}

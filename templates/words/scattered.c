@@ -1,0 +1,42 @@
+/* Loads and stores whose lanes are not neighbours in memory. */
+
+/* Lane i is p[i * stride] if the mask has it, and else comes from fill. */
+static inline vec load_lane_by_lane(const float *p, ptrdiff_t stride, vec_mask mask, vec fill)
+{
+    const unsigned bits = mask_bits(mask);
+    vec v = fill;
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        if (bits >> i & 1)
+            v[i] = *displaced(p, i * stride);
+    return v;
+}
+
+/* Lane i is p[i * stride]. Touches only the lanes of the mask; the others come from fill. */
+INLINE vec vec_load_every(const float *p, ptrdiff_t stride, vec_mask mask, vec fill)
+{
+    return stride == 1 ? vec_load_in(p, mask, fill) : load_lane_by_lane(p, stride, mask, fill);
+}
+
+/* Stores each of the first n lanes at p[lane * stride]. */
+INLINE void vec_store_every(float *p, ptrdiff_t stride, vec v, int n)
+{
+    if (stride == 1) {
+        vec_store_n(p, v, n);
+        return;
+    }
+    float lanes[LANES];
+    vec_store(lanes, v);
+    for (int i = 0; i < n && i < LANES; i++)
+        p[i * stride] = lanes[i];
+}
+
+/* Lane i is p[offsets[i]]. */
+static inline vec vec_gather(const float *p, const int32_t *offsets)
+{
+    vec v = vec_zero();
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        v[i] = p[offsets[i]];
+    return v;
+}
