@@ -10,6 +10,7 @@ from layergen.graph import Builder, Node, Tensor
 from layergen.ops import Shape
 
 SAMPLE_SIZE = 512
+GAIN = 0.93  # swish and mish magnify any excess from layer to layer, while the biases make up for a shortfall
 RANGES = {"bias": (-0.5, 0.5), "mean": (-0.1, 0.1), "scale": (0.9, 1.1), "variance": (0.9, 1.1), "blend": (0.4, 0.9)}
 
 
@@ -25,7 +26,7 @@ class RandomWeights(Weights):
 
     def invent(self, role: str, shape: Shape, x: Tensor) -> np.ndarray:
         if role == "kernel":
-            high = sqrt(3 / (prod(shape[1:]) * self._mean_square(x)))
+            high = GAIN * sqrt(3 / (prod(shape[1:]) * self._mean_square(x)))
             low = -high
         else:
             low, high = RANGES[role]

@@ -1,0 +1,7 @@
+"""Photos in, labelled boxes out, with Darknet's resizing, decoding and suppression."""
+
+from layergen.detection.boxes import Detection
+from layergen.detection.detector import Detector
+from layergen.detection.drawing import draw
+
+__all__ = ["Detection", "Detector", "draw"]

@@ -1,0 +1,102 @@
+"""`Detector`: a compiled Darknet network, with the steps before and after it."""
+
+import numpy as np
+
+from layergen import api, arguments
+from layergen.detection import boxes, fitting, photos
+from layergen.detection.boxes import FIRST_SCORE, Detection
+from layergen.detection.labels import Names, class_labels
+from layergen.detection.photos import Photo
+from layergen.detection.suppression import suppress
+from layergen.errors import ModelError
+from layergen.formats.darknet import DarknetModel
+from layergen.formats.darknet.heads import Head
+from layergen.limits import MAX_IMAGE_SIDE
+from layergen.model import Model
+
+
+class Detector:
+    """Finds objects in photos of any size. The network is compiled once, for the .cfg's input size or for `size`.
+
+    `names` is a list of class names or the path of a .names file. `size` is one side or (height, width).
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        names: Names = None,
+        *,
+        size: int | tuple[int, int] | None = None,
+        threads: int | None = None,
+        target: str = "native",
+        algorithm: str | None = None,
+        tune: float = 0,
+    ) -> None:
+        if not isinstance(model, DarknetModel):
+            raise arguments.refusal("model", model, "a Darknet model from lg.load, as only a .cfg has anchors")
+        self.heads = _usable_heads(model)
+        self.names = class_labels(names, self.heads[0].classes)
+        self.size = _input_size(model, size)
+        self._channels = model.input_shape[0]
+        self._letterbox = model.letterbox
+        self._nms_beta = model.heads[-1].nms_beta
+        shape = (1, *self.size, self._channels)
+        self.kernel = api.compile(
+            model, shape, layout="NHWC", threads=threads, target=target, algorithm=algorithm, tune=tune
+        )
+
+    def __call__(self, image: Photo, threshold: float = 0.25, nms: float = 0.45, bgr: bool = False) -> list[Detection]:
+        """The objects that score above `threshold`, best first. Boxes of one class overlap by at most `nms`."""
+        nms = _fraction("nms", nms)
+        colours = photos.pixels(image, bgr=bgr)
+        rows = self.candidates(colours, threshold)
+        height, width = colours.shape[:2]
+        detections = []
+        for index, class_id in suppress(rows, nms, self._nms_beta):
+            x, y, w, h = rows[index, :4].tolist()
+            box = ((x - w / 2) * width, (y - h / 2) * height, (x + w / 2) * width, (y + h / 2) * height)
+            detections.append(Detection(class_id, self.names[class_id], rows.item(index, FIRST_SCORE + class_id), box))
+        return detections
+
+    def candidates(self, image: Photo, threshold: float = 0.25, bgr: bool = False) -> np.ndarray:
+        """A row for each box before suppression: x, y, w, h as fractions of the photo, objectness, class scores."""
+        threshold = _fraction("threshold", threshold)
+        colours = photos.pixels(image, bgr=bgr)
+        placement = fitting.place(colours.shape[:2], self.size, letterbox=self._letterbox)
+        results = self.kernel(fitting.network_input(colours, placement, self._channels))
+        outputs = dict(zip(self.kernel.outputs, results if isinstance(results, tuple) else [results]))
+        # The kernel's layout moves axis 1 of every output to the end, so this view is in Darknet's own order.
+        found = [
+            boxes.decode(head, outputs[head.output][0].transpose(2, 0, 1), self.size, threshold) for head in self.heads
+        ]
+        return placement.to_photo(np.concatenate(found))
+
+    def __repr__(self) -> str:
+        return f"<Detector: {len(self.names)} classes at {self.size[0]}x{self.size[1]}>"
+
+
+def _usable_heads(model: DarknetModel) -> tuple[Head, ...]:
+    heads = tuple(head for head in model.heads if head.output in model.outputs)
+    if not heads:
+        raise ModelError(f"{model.name} has no [yolo], [Gaussian_yolo] or [region] layer among its outputs")
+    if not model.has_weights:
+        raise ModelError(f"{model.name} was loaded without weights; name its .weights file, or put it beside the .cfg")
+    if len({head.classes for head in heads}) > 1:
+        raise ModelError(f"the detection layers of {model.name} disagree on classes: {[h.classes for h in heads]}")
+    if len(model.input_shape) != 3 or model.input_shape[0] not in (1, 3):
+        raise ModelError(f"the input of {model.name} has shape {model.input_shape}; a photo has 1 or 3 channels")
+    return heads
+
+
+def _input_size(model: DarknetModel, size: int | tuple[int, int] | None) -> tuple[int, int]:
+    sides = model.input_shape[1:] if size is None else size if isinstance(size, tuple | list) else (size, size)
+    if len(sides) != 2:
+        raise arguments.refusal("size", size, "one side or (height, width)")
+    height, width = (arguments.integer("size", side, most=MAX_IMAGE_SIDE) for side in sides)
+    return height, width
+
+
+def _fraction(name: str, value: float) -> float:
+    if not 0 <= arguments.number(name, value) <= 1:
+        raise arguments.refusal(name, value, "a number from 0 to 1")
+    return float(value)
