@@ -1,0 +1,5 @@
+"""ncnn's .param and .bin files."""
+
+from layergen.formats.ncnn.model import NcnnModel, read
+
+__all__ = ["NcnnModel", "read"]

@@ -1,0 +1,150 @@
+"""Layers that change a blob's extent: Padding, Crop and Interp."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from layergen.errors import SpecError
+from layergen.formats.ncnn.kind import ONE_OR_TWO, Kind, Step, Stored, check_inputs, sizes
+from layergen.formats.ncnn.param import AUTO, Layer
+from layergen.graph import Tensor, resizing
+from layergen.limits import MAX_IMAGE_SIDE
+from layergen.ops import Taps, X, Y, Z, call
+
+_NEAREST, _BILINEAR, _BICUBIC = 1, 2, 3
+_BORDERS = {1: "edge", 2: "reflect"}
+# For each axis of Crop, the ids of what it skips at the start, what it skips at the end, and the cap on its size.
+_CROP_IDS = {"w": (0, 6, 3), "h": (1, 7, 4), "d": (13, 15, 14), "c": (2, 8, 5)}
+
+
+def padding(step: Step) -> Tensor:
+    builder, layer, x = step.builder, step.layer, step.x
+    ids = {"w": (2, 3), "h": (0, 1), "d" if "d" in sizes(x) else "c": (7, 8)}
+    widths = [[0, 0], *([layer.integer(key) for key in ids[name]] if name in ids else [0, 0] for name in sizes(x))]
+    padded = [(axis, before, after) for axis, (before, after) in enumerate(widths) if before or after]
+    if mode := _BORDERS.get(layer.integer(4)):
+        tables = [resizing.border(axis, x.shape[axis], before, after, mode) for axis, before, after in padded]
+        return builder.resample(x, tables)
+    result = builder.pad(x, widths, layer.number(5))
+    if not step.arrays or len(x.shape) < 4:
+        return result
+    (values,) = step.arrays
+    if values.size != result.shape[1]:
+        raise SpecError(f"id 6 is {values.size}; expected a value for each of {result.shape[1]} channels")
+    fill = builder.constant(values.reshape(-1, *[1] * (len(x.shape) - 2)))
+    for axis, before, _ in padded:
+        position = resizing.positions(result.shape[axis]).reshape(-1, *[1] * (len(x.shape) - 1 - axis))
+        inside = builder.constant((position >= before) & (position < before + x.shape[axis]))
+        result = builder.map(call("if_greater", Y, 0, X, Z), result, inside, fill)
+    return result
+
+
+def crop(step: Step) -> Tensor:
+    layer, x = step.layer, step.x
+    spans = _ranges(step) if _has_ranges(layer) else _offsets(step)
+    for axis, (start, end) in spans.items():
+        if not 0 <= start < end <= x.shape[axis]:
+            raise SpecError(f"cannot keep {start} to {end} along axis {axis - 1} of a blob of shape {x.shape[1:]}")
+    return step.builder.slice(x, {axis: slice(*span) for axis, span in spans.items()})
+
+
+def _has_ranges(layer: Layer) -> bool:
+    return bool(layer.integers(9) and layer.integers(10))
+
+
+def _has_reference(layer: Layer) -> bool:
+    return not _has_ranges(layer) and not any(layer.integer(key) for ids in _CROP_IDS.values() for key in ids[1:])
+
+
+def _ranges(step: Step) -> dict[int, tuple[int, int]]:
+    starts, ends = step.layer.integers(9), step.layer.integers(10)
+    axes = [step.axis(axis) for axis in step.layer.integers(11) or range(len(step.x.shape) - 1)]
+    if min(len(starts), len(ends)) < len(axes):
+        raise SpecError(f"ids 9 and 10 hold {len(starts)} starts and {len(ends)} ends; expected {len(axes)} of each")
+    cuts = (
+        slice(None if start == AUTO else start, None if end in (AUTO, 0) else end) for start, end in zip(starts, ends)
+    )
+    return {axis: cut.indices(step.x.shape[axis])[:2] for axis, cut in zip(axes, cuts)}
+
+
+def _offsets(step: Step) -> dict[int, tuple[int, int]]:
+    spans = {}
+    for axis, (name, size) in enumerate(sizes(step.x).items(), 1):
+        start, skipped, cap = map(step.layer.integer, _CROP_IDS[name])
+        if not _has_reference(step.layer):
+            length = size - start - skipped if cap == AUTO else min(cap, size - start - skipped)
+        elif name == "c" and len(step.inputs[1].shape) != len(step.x.shape):
+            length = size
+        else:
+            length = sizes(step.inputs[1]).get(name, 1)
+        spans[axis] = start, start + length
+    return spans
+
+
+def interp(step: Step) -> Tensor:
+    layer, x = step.layer, step.ranked(1, 2, 3)
+    vector = len(x.shape) == 2
+    x = step.reshape(x, (x.shape[1], 1, 1)) if vector else x
+    if layer.integer(5):
+        wanted = [sizes(step.inputs[1]).get(name, 1) for name in "hw"]
+    else:
+        wanted = [layer.integer(3), layer.integer(4)]
+    axes = range(2, len(x.shape))  # a 2-D blob is resized along w only
+    scales = [None, None] if all(wanted) else [layer.number(1, 1), layer.number(2, 1)]
+    plans = [_steps(x.shape[axis], wanted[axis - len(x.shape)], scales[axis - len(x.shape)]) for axis in axes]
+    shape = (*x.shape[:2], *(outputs for outputs, _ in plans))
+    if vector or shape == x.shape:
+        return step.builder.map(X, x, shape=shape)
+    return step.builder.resample(x, [_table(layer, axis, x.shape[axis], *plan) for axis, plan in zip(axes, plans)])
+
+
+def _steps(size: int, outputs: int, scale: float | None) -> tuple[int, float]:
+    """The number of outputs along one axis, and the distance between them in the input."""
+    if scale is not None:
+        if not 1 / MAX_IMAGE_SIDE <= scale <= MAX_IMAGE_SIDE:
+            raise SpecError(f"a scale is {scale}; expected 1/{MAX_IMAGE_SIDE} to {MAX_IMAGE_SIDE}")
+        scale = float(np.float32(scale))
+        outputs = int(np.float32(size * scale))
+    if outputs < 1:
+        raise SpecError(f"an axis of size {size} is resized to {outputs}; expected at least 1")
+    return outputs, size / outputs if scale is None else 1 / scale
+
+
+def _table(layer: Layer, axis: int, size: int, outputs: int, distance: float) -> Taps:
+    index, method = resizing.positions(outputs), layer.integer(0)
+    if method == _NEAREST:
+        return resizing.nearest(axis, size, np.trunc(index.astype(np.float32) * np.float32(distance)))
+    if method == _BILINEAR and outputs == size:
+        return resizing.nearest(axis, size, index)
+    centres = index * (size - 1) / max(outputs - 1, 1) if layer.integer(6) else (index + 0.5) * distance - 0.5
+    return resizing.linear(axis, size, centres) if method == _BILINEAR else resizing.cubic(axis, size, centres)
+
+
+def _stored_padding(layer: Layer) -> list[Stored]:
+    return [Stored(layer.integer(6))] if layer.integer(6, least=0) else []
+
+
+def _check_padding(layer: Layer) -> Iterator[str]:
+    negative = [key for key in (0, 1, 2, 3, 7, 8) if layer.integer(key) < 0]
+    yield from (f"id {key} is {layer.integer(key)}; expected a width of 0 or more" for key in negative)
+
+
+def _check_crop(layer: Layer) -> Iterator[str]:
+    if layer.integer(0) == AUTO:
+        yield f"0={AUTO} (a region read from a blob) is not supported"
+    elif _has_reference(layer) and not any(map(layer.values.get, (19, 20, 21))):
+        yield from check_inputs(layer, two=True)
+
+
+def _check_interp(layer: Layer) -> Iterator[str]:
+    if layer.integer(0) not in (_NEAREST, _BILINEAR, _BICUBIC):
+        yield f"id 0 is {layer.integer(0)}; expected 1 (nearest), 2 (bilinear) or 3 (bicubic)"
+    if not layer.values.get(9):
+        yield from check_inputs(layer, two=bool(layer.integer(5)))
+
+
+KINDS = {
+    "Padding": Kind(padding, stored=_stored_padding, choices={4: range(3)}, check=_check_padding),
+    "Crop": Kind(crop, inputs=ONE_OR_TWO, refused=dict.fromkeys((19, 20, 21), "an expression"), check=_check_crop),
+    "Interp": Kind(interp, inputs=ONE_OR_TWO, refused={9: "a size expression"}, check=_check_interp),
+}

@@ -1,0 +1,143 @@
+"""An ncnn network as a model, and the checks that it passes when it is loaded."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from layergen.errors import ModelError, SpecError
+from layergen.formats.ncnn import param
+from layergen.formats.ncnn.kind import Step, batched
+from layergen.formats.ncnn.layers import KINDS, miswired, needed, problems, readable
+from layergen.formats.ncnn.movement import declared_shape
+from layergen.formats.ncnn.param import Layer
+from layergen.formats.ncnn.weights import Arrays, Layout, random_arrays, read_arrays
+from layergen.graph import Builder, Tensor
+from layergen.graph.source import DeclaredShape
+from layergen.model import Model
+
+MAX_PARAM_BYTES = 2**23
+MAX_WEIGHT_FLOATS = 2**30
+
+
+@dataclass(eq=False, repr=False)
+class NcnnModel(Model):
+    """`layers` are those that the outputs need. Without `arrays`, weights are seeded random values."""
+
+    name: str
+    outputs: tuple[str, ...]
+    layers: tuple[Layer, ...]
+    shapes: dict[str, DeclaredShape]
+    arrays: Arrays | None
+
+    def __post_init__(self) -> None:
+        self.has_weights = self.arrays is not None
+
+    def declared_shapes(self) -> dict[str, DeclaredShape]:
+        return dict(self.shapes)
+
+    def translate(self, builder: Builder) -> None:
+        batch = _batch(builder.inputs)
+        for layer in self.layers:
+            builder.label = layer.name
+            try:
+                builder.named.update(zip(layer.outputs, self._results(builder, layer), strict=True))
+            except (SpecError, ModelError) as error:
+                raise type(error)(f"{self.name}, {layer.locate(error)}") from None
+        for name in self.outputs:
+            builder.named[name] = batched(builder, builder.named[name], batch)
+
+    def _results(self, builder: Builder, layer: Layer) -> Sequence[Tensor]:
+        kind = KINDS[layer.kind]
+        if self.arrays is None:
+            arrays = random_arrays(layer.line, kind.arrays(layer))
+        else:
+            arrays = self.arrays.get(layer.line, [])
+        results = kind.translate(Step(builder, layer, [builder.named[blob] for blob in layer.inputs], arrays))
+        return [results] if isinstance(results, Tensor) else results
+
+
+def read(path: Path, weights: Path | None, outputs: Sequence[str] | None) -> NcnnModel:
+    layers = _read_layers(path)
+    _refuse(path, miswired(layers))
+    names = _output_names(path, layers, outputs)
+    kept = needed(layers, names)
+    weights = weights or _weights_beside(path)
+    known = readable(layers)
+
+    found = {layer.line: [layer.locate(problem) for problem in problems(layer)] for layer in kept}
+    wanted = _layout(layer for layer in kept if not found[layer.line])
+    if weights and len(known) < len(layers):
+        blocker = layers[len(known)]
+        if blocker.line not in found and max(wanted, default=0) > blocker.line:
+            reason = f"{problems(blocker)[0]}, so the weights of later layers cannot be found"
+            found[blocker.line] = [blocker.locate(reason)]
+    _refuse(path, (problem for line in sorted(found) for problem in found[line]))
+    if (floats := sum(array.size for arrays in wanted.values() for array in arrays)) > MAX_WEIGHT_FLOATS:
+        raise ModelError(f"{path} has {floats} weights; expected at most {MAX_WEIGHT_FLOATS}")
+
+    arrays: Arrays | None = None if wanted else {}
+    if weights:
+        arrays = read_arrays(weights, _layout(known), wanted, whole=len(known) == len(layers))
+    return NcnnModel(path.stem, names, tuple(kept), _input_shapes(layers), arrays)
+
+
+def _read_layers(path: Path) -> list[Layer]:
+    with path.open("rb") as file:
+        data = file.read(MAX_PARAM_BYTES + 1)
+    if len(data) > MAX_PARAM_BYTES:
+        raise ModelError(f"{path} is longer than {MAX_PARAM_BYTES} bytes, which no .param is")
+    try:
+        return param.parse(data.decode(json.detect_encoding(data), errors="backslashreplace"))
+    except ModelError as error:
+        raise ModelError(f"{path}, {error}") from None
+
+
+def _refuse(path: Path, found: Iterable[str]) -> None:
+    if lines := "".join(f"\n  {problem}" for problem in found):
+        raise ModelError(f"{path} cannot be translated:{lines}")
+
+
+def _layout(layers: Iterable[Layer]) -> Layout:
+    stored = {layer.line: KINDS[layer.kind].arrays(layer) for layer in layers if layer.kind in KINDS}
+    return {line: arrays for line, arrays in stored.items() if arrays}
+
+
+def _weights_beside(path: Path) -> Path | None:
+    candidates = (path.with_suffix(suffix) for suffix in (".bin", ".BIN", ".Bin"))
+    return next((candidate for candidate in candidates if candidate.exists()), None)
+
+
+def _output_names(path: Path, layers: Sequence[Layer], outputs: Sequence[str] | None) -> tuple[str, ...]:
+    """By default, the blobs that no layer reads."""
+    read = {blob for layer in layers for blob in layer.inputs}
+    written = [blob for layer in layers for blob in layer.outputs]
+    if outputs is None:
+        outputs = [blob for blob in written if blob not in read]
+    names = (outputs,) if isinstance(outputs, str) else tuple(map(str, outputs))
+    if unknown := set(names).difference(read, written):
+        raise ModelError(f"{path} has no blob named {' or '.join(map(repr, sorted(unknown)))}")
+    if not names or len(set(names)) < len(names):
+        raise ModelError(f"the outputs of {path} are {list(names)}; expected one or more different blobs")
+    return names
+
+
+def _input_shapes(layers: Sequence[Layer]) -> dict[str, DeclaredShape]:
+    """The blobs of Input layers, and those that are read but never written."""
+    written = {blob for layer in layers for blob in layer.outputs}
+    shapes: dict[str, DeclaredShape] = {}
+    for layer in layers:
+        if layer.kind == "Input" and not problems(layer):
+            shapes[layer.outputs[0]] = declared_shape(layer)
+        shapes.update({blob: None for blob in layer.inputs if blob not in written})
+    return shapes
+
+
+def _batch(inputs: dict[str, Tensor]) -> int:
+    for name, x in inputs.items():
+        if not 2 <= len(x.shape) <= 5:
+            raise SpecError(f"the shape of {name!r} is {x.shape}; expected a batch axis and 1 to 4 more")
+    batches = {x.shape[0] for x in inputs.values()}
+    if len(batches) > 1:
+        raise SpecError(f"the inputs' batch sizes are {sorted(batches)}; expected one size")
+    return max(batches, default=1)

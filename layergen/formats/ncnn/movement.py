@@ -1,0 +1,147 @@
+"""Layers that only route, reshape, join or divide blobs."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise, permutations
+from math import prod
+
+from layergen.errors import SpecError
+from layergen.formats.ncnn.kind import ANY, Kind, Step, Stored, batched, sizes
+from layergen.formats.ncnn.param import AUTO, Layer
+from layergen.graph import Tensor, composites
+from layergen.graph.source import DeclaredShape
+from layergen.ops import Shape
+
+_SIZE_IDS = {"c": 2, "d": 11, "h": 1, "w": 0}
+
+
+def declared_shape(layer: Layer) -> DeclaredShape:
+    """The shape that an Input layer advises, after a batch axis."""
+    if not any(layer.integer(key) for key in _SIZE_IDS.values()):
+        return None
+    return None, *(size if size > 0 else None for size in _stated_shape(layer))
+
+
+def _stated_shape(layer: Layer) -> Shape:
+    names = "cdhw" if layer.integer(11) else "chw" if layer.integer(2) else "hw" if layer.integer(1) else "w"
+    return tuple(layer.integer(_SIZE_IDS[name]) for name in names)
+
+
+def given_input(step: Step) -> Tensor:
+    return step.builder.inputs[step.layer.outputs[0]]
+
+
+def memory_data(step: Step) -> Tensor:
+    return step.builder.constant(step.arrays[0].reshape(1, *_stated_shape(step.layer)))
+
+
+def split(step: Step) -> Sequence[Tensor]:
+    return [step.x] * len(step.layer.outputs)
+
+
+def noop(step: Step) -> Sequence[Tensor]:
+    return step.inputs[: len(step.layer.outputs)]
+
+
+def concat(step: Step) -> Tensor:
+    batch = max(x.shape[0] for x in step.inputs)
+    return step.builder.concat([batched(step.builder, x, batch) for x in step.inputs], step.axis(step.layer.integer(0)))
+
+
+def slices(step: Step) -> Sequence[Tensor]:
+    layer, axis = step.layer, step.axis(step.layer.integer(1))
+    size, count = step.x.shape[axis], len(layer.outputs)
+    if layer.integers(2):
+        ends = [*(point + size if point < 0 else point for point in layer.integers(2)[: count - 1]), size]
+    else:
+        ends = []
+        for index, length in enumerate(layer.integers(0)[:count]):
+            start = ends[-1] if ends else 0
+            ends.append(start + ((size - start) // (count - index) if length == AUTO else length))
+    pieces = list(pairwise([0, *ends]))
+    if len(pieces) != count or not all(start < end <= size for start, end in pieces):
+        raise SpecError(f"cannot cut an axis of size {size} into {count} pieces that end at {ends}")
+    return [step.builder.slice(step.x, {axis: slice(*piece)}) for piece in pieces]
+
+
+def flatten(step: Step) -> Tensor:
+    return step.reshape(step.x, (prod(step.x.shape[1:]),))
+
+
+def reshape(step: Step) -> Tensor:
+    wanted = {name: step.layer.integer(key, AUTO) for name, key in _SIZE_IDS.items()}
+    names = "w" if wanted["h"] == AUTO else "hw" if wanted["c"] == AUTO else "chw" if wanted["d"] == AUTO else "cdhw"
+    shape = [wanted[name] or sizes(step.x).get(name, 1) for name in names]
+    total, known = prod(step.x.shape[1:]), prod(size for size in shape if size != -1)
+    if min(shape) < -1 or shape.count(-1) > 1 or total % known:
+        raise SpecError(f"cannot reshape a blob of shape {step.x.shape[1:]} to {tuple(shape)}")
+    return step.reshape(step.x, tuple(total // known if size == -1 else size for size in shape))
+
+
+def permute(step: Step) -> Tensor:
+    orders, choice = list(permutations(range(1, len(step.x.shape)))), step.layer.integer(0)
+    if len(orders) == 1:
+        return step.x
+    if choice >= len(orders):
+        raise SpecError(f"id 0 is {choice}; expected 0 to {len(orders) - 1} for a blob of shape {step.x.shape[1:]}")
+    return step.builder.transpose(step.x, (0, *orders[choice]))
+
+
+def shuffle_channel(step: Step) -> Tensor:
+    x, groups = step.ranked(3, 4), step.layer.integer(0, 1, least=1)
+    if x.shape[1] % groups:
+        raise SpecError(f"id 0 (groups) is {groups}; expected a divisor of {x.shape[1]} channels")
+    grid = (x.shape[1] // groups, groups) if step.layer.integer(1) else (groups, x.shape[1] // groups)
+    grouped = step.reshape(x, grid + x.shape[2:])
+    return step.reshape(step.builder.transpose(grouped, (0, 2, 1, *range(3, len(grouped.shape)))), x.shape[1:])
+
+
+def pixel_shuffle(step: Step) -> Tensor:
+    block, mode = step.layer.integer(0, 1, least=1), step.layer.integer(1)
+    return composites.depth_to_space(step.builder, step.ranked(3), (block, block), channels_first=mode == 0)
+
+
+def reorg(step: Step) -> Tensor:
+    x, block, mode = step.ranked(3), step.layer.integer(0, 1, least=1), step.layer.integer(1)
+    x = step.builder.slice(x, {axis: slice(x.shape[axis] // block * block) for axis in (2, 3)})
+    return composites.space_to_depth(step.builder, x, block, channels_first=mode == 0)
+
+
+def _stored_memory_data(layer: Layer) -> list[Stored]:
+    return [Stored(prod(_stated_shape(layer)), flagged=layer.integer(21, 1) == 0)]
+
+
+def _check_input(layer: Layer) -> Iterator[str]:
+    if any(not isinstance(layer.values.get(key, 0), int) for key in _SIZE_IDS.values()):
+        yield "its sizes are not whole numbers"
+
+
+def _check_memory_data(layer: Layer) -> Iterator[str]:
+    if min(_stated_shape(layer)) < 1:
+        yield f"its shape is {_stated_shape(layer)}; expected positive sizes"
+
+
+def _check_noop(layer: Layer) -> Iterator[str]:
+    if len(layer.outputs) > len(layer.inputs):
+        yield f"it has {len(layer.outputs)} outputs; expected at most {len(layer.inputs)}, one for each input"
+
+
+def _check_reshape(layer: Layer) -> Iterator[str]:
+    yield from (f"id {key} (a batch axis) is not supported" for key in (12, 13) if key in layer.values)
+
+
+KINDS = {
+    "Input": Kind(given_input, inputs=range(1), check=_check_input),
+    "MemoryData": Kind(
+        memory_data, inputs=range(1), stored=_stored_memory_data, choices={21: range(2)}, check=_check_memory_data
+    ),
+    "Split": Kind(split, outputs=ANY),
+    "Noop": Kind(noop, inputs=ANY, outputs=range(ANY.stop), check=_check_noop),
+    "Concat": Kind(concat, inputs=ANY),
+    "Slice": Kind(slices, outputs=ANY),
+    "Flatten": Kind(flatten),
+    "Reshape": Kind(reshape, refused={3: "the old permute flag", 6: "a shape expression"}, check=_check_reshape),
+    "Permute": Kind(permute, choices={0: range(24)}),
+    "ShuffleChannel": Kind(shuffle_channel),
+    "PixelShuffle": Kind(pixel_shuffle, choices={1: range(2)}),
+    "Reorg": Kind(reorg, choices={1: range(2)}),
+}
