@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from darknet_files import MODELS, NET_NAMES, NETS, assert_close, evaluate, needs_models, recorded
 
-from layergen.model import load
+import layergen as lg
 
 UNTRAINED = ["darknet19", "enet-coco", "resnet50", "yolov3-tiny", "yolov4-tiny", "yolov4"]
 
 
 def every_recorded_layer(path, data):
-    return load(path, outputs=[key.removeprefix("layer_") for key in data if key[6:].isdigit()])
+    return lg.load(path, outputs=[key.removeprefix("layer_") for key in data if key[6:].isdigit()])
 
 
 def test_all_nets_are_found():
@@ -21,17 +21,32 @@ def test_all_nets_are_found():
 @pytest.mark.parametrize("name", NET_NAMES)
 def test_every_layer_matches_darknet(name):
     params, data = recorded(NETS / f"{name}.npz")
-    assert load(NETS / f"{name}.cfg").outputs == tuple(map(str, params["outputs"]))
+    assert lg.load(NETS / f"{name}.cfg").outputs == tuple(map(str, params["outputs"]))
     model = pickle.loads(pickle.dumps(every_recorded_layer(NETS / f"{name}.cfg", data)))
     assert model.has_weights
     for layer, result in zip(model.outputs, evaluate(model, data["x"]), strict=True):
         assert_close(result, data[f"layer_{layer}"], layer)
 
 
+@pytest.mark.parametrize("name", NET_NAMES)
+def test_every_compiled_layer_matches_darknet(name):
+    _, data = recorded(NETS / f"{name}.npz")
+    net = lg.compile(every_recorded_layer(NETS / f"{name}.cfg", data), data["x"].shape)
+    for layer, result in zip(net.outputs, net(data["x"]), strict=True):
+        assert_close(result, data[f"layer_{layer}"], layer)
+
+
+@pytest.mark.parametrize("name", ["attention", "classifier_connected", "route_groups", "shortcut_basic", "spp"])
+def test_fused_nets_match_darknet(name):
+    params, data = recorded(NETS / f"{name}.npz")
+    net = lg.compile(lg.load(NETS / f"{name}.cfg"), data["x"].shape)
+    assert_close(net(data["x"]), data[f"layer_{params['outputs'][0]}"])
+
+
 @needs_models
 def test_yolo_fastest_matches_darknet():
     _, data = recorded(MODELS / "yolo-fastest-1.1.dog.npz")
-    model = load(MODELS / "yolo-fastest-1.1.cfg", outputs=range(131))
+    model = lg.load(MODELS / "yolo-fastest-1.1.cfg", outputs=range(131))
     results = evaluate(model, data["x_uint8"] / np.float32(255))
     assert_close(results[121], data["layer_121"])
     assert_close(results[130], data["layer_130"])
@@ -40,14 +55,22 @@ def test_yolo_fastest_matches_darknet():
 
 @needs_models
 @pytest.mark.parametrize("name", UNTRAINED)
+def test_real_cfgs_need_as_many_weights_as_darknet_writes(name):
+    floats = json.loads((MODELS / "shapes.json").read_text())[f"{name}.cfg"]["weights_floats"]
+    with pytest.raises(lg.ModelError, match=f"{floats} weights after"):
+        lg.load(MODELS / f"{name}.cfg", NETS / "spp.weights")
+
+
+@needs_models
+@pytest.mark.parametrize("name", UNTRAINED)
 def test_real_cfgs_have_darknets_shapes_and_run_near_unit_size(name):
     expected = json.loads((MODELS / "shapes.json").read_text())[f"{name}.cfg"]
-    model = load(MODELS / f"{name}.cfg")
+    model = lg.load(MODELS / f"{name}.cfg")
     assert model.outputs == tuple(map(str, expected["outputs"]))
     assert model.declared_shapes() == {"input": (None, *expected["input"])}
     assert not model.has_weights
 
-    model = load(MODELS / f"{name}.cfg", outputs=range(len(expected["layer_shapes"])))
+    model = lg.load(MODELS / f"{name}.cfg", outputs=range(len(expected["layer_shapes"])))
     graph = model.graph({"input": (1, *expected["input"])})
     assert [list(tensor.shape[1:]) for tensor in graph.outputs.values()] == expected["layer_shapes"]
 

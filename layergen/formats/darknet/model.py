@@ -1,6 +1,5 @@
 """A Darknet network as a model, and the checks that it passes when it is loaded."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from layergen.errors import ModelError, SpecError
+from layergen.formats import files
 from layergen.formats.darknet import cfg, heads, support
 from layergen.formats.darknet.cfg import Section
 from layergen.formats.darknet.heads import Head
@@ -56,8 +56,7 @@ class DarknetModel(Model):
 
 def read(path: Path, weights: Path | None, outputs: Sequence[str] | None) -> DarknetModel:
     header, *layers = _read_sections(path)
-    if found := list(support.problems(layers)):
-        raise ModelError(f"{path} cannot be translated:" + "".join(f"\n  {problem}" for problem in found))
+    files.refuse(path, support.problems(layers))
     names = _output_names(path, layers, outputs)
 
     # A rehearsal with stand-in weights checks every shape, and shows what the weights file must hold.
@@ -69,7 +68,7 @@ def read(path: Path, weights: Path | None, outputs: Sequence[str] | None) -> Dar
         raise ModelError(f"{path}, {error}") from None
     shapes = {slot: array.shape for slot, array in rehearsal.weights.arrays.items()}
 
-    weights = weights or _weights_beside(path)
+    weights = weights or files.beside(path, ".weights")
     arrays: dict[Slot, np.ndarray] | None = None if shapes else {}
     if weights is not None:
         _refuse_unloaded(path, rehearsal, names)
@@ -78,11 +77,7 @@ def read(path: Path, weights: Path | None, outputs: Sequence[str] | None) -> Dar
 
 
 def _read_sections(path: Path) -> list[Section]:
-    with path.open("rb") as file:
-        data = file.read(MAX_CFG_BYTES + 1)
-    if len(data) > MAX_CFG_BYTES:
-        raise ModelError(f"{path} is longer than {MAX_CFG_BYTES} bytes, which no .cfg is")
-    sections = cfg.parse(data.decode(json.detect_encoding(data), errors="replace"))
+    sections = cfg.parse(files.read_text(path, MAX_CFG_BYTES, errors="replace"))  # comments may be in any encoding
     if not sections or sections[0].kind != "net":
         place = f", line {sections[0].line}" if sections else ""
         raise ModelError(f"{path}{place}: a Darknet .cfg must start with a [net] section")
@@ -121,11 +116,6 @@ def _output_names(path: Path, layers: Sequence[Section], outputs: Sequence[str] 
     return names
 
 
-def _weights_beside(path: Path) -> Path | None:
-    candidates = (path.with_suffix(suffix) for suffix in (".weights", ".WEIGHTS", ".Weights"))
-    return next((candidate for candidate in candidates if candidate.exists()), None)
-
-
 def _refuse_unloaded(path: Path, rehearsal: Translation, outputs: Sequence[str]) -> None:
     """A layer marked `dontload` keeps Darknet's initial random weights, so no result may depend on one."""
     graph = rehearsal.builder.finish({name: rehearsal.builder.named[name] for name in outputs})
@@ -133,7 +123,5 @@ def _refuse_unloaded(path: Path, rehearsal: Translation, outputs: Sequence[str])
     weighted = {slot.layer for slot in rehearsal.weights.arrays}
     owners = (weights_owner(rehearsal, section) for section in rehearsal.layers if section.label in needed)
     unloaded = {owner.index: owner for owner in owners if owner.index in weighted and owner.flag("dontload")}
-    if unloaded:
-        problem = "dontload leaves this layer untrained, and the outputs depend on it"
-        found = "".join(f"\n  {section.locate(problem, 'dontload')}" for section in unloaded.values())
-        raise ModelError(f"{path} cannot be translated:{found}")
+    problem = "dontload leaves this layer untrained, and the outputs depend on it"
+    files.refuse(path, (section.locate(problem, "dontload") for section in unloaded.values()))
