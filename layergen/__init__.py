@@ -14,7 +14,9 @@ _NAMES_BY_MODULE = {
     "model": "Model load",
     "runtime.kernel": "Kernel",
     "specs": "AvgPool2d Conv2d Flatten GlobalAvgPool2d Linear MaxPool2d Sequential",
-    "specs.activations": "ELU GELU Hardsigmoid Hardswish Hardtanh LeakyReLU Mish ReLU ReLU6 SELU Sigmoid SiLU Softplus Tanh",
+    "specs.activations": (
+        "ELU GELU Hardsigmoid Hardswish Hardtanh LeakyReLU Mish ReLU ReLU6 SELU Sigmoid SiLU Softplus Tanh"
+    ),
     "specs.parser": "parse_layer",
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names.split()}

@@ -1,6 +1,6 @@
 """Darknet's pooling layers, by their .cfg keys, with Darknet's defaults and results."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import KW_ONLY, asdict
 
 import numpy as np
 
@@ -12,10 +12,10 @@ from layergen.specs import GlobalAvgPool2d, Pooling
 __all__ = ["avgpool", "local_avgpool", "maxpool"]
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
 class _WindowPooling(Pooling):
     prefix = "darknet."
 
+    _: KW_ONLY
     size: int | None = None
     stride: int = 1
     stride_x: int | None = None
@@ -41,10 +41,10 @@ class _WindowPooling(Pooling):
         return {key: value for key, value in asdict(self).items() if key not in ("stride", "return_indices")}
 
 
-@dataclass(frozen=True, repr=False, kw_only=True)
 class maxpool(_WindowPooling):
     """`[maxpool]`. `size` defaults to `stride`, and `padding`, the total along an axis, to `size` - 1. Skips NaN."""
 
+    _: KW_ONLY
     maxpool_depth: int = 0
     out_channels: int = 1
     antialiasing: int = 0

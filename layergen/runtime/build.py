@@ -72,7 +72,7 @@ def _from_source(recipe: str, program: Program, compiler: Compiler) -> tuple[Lib
 
 def signature_from(fields: dict[str, Any]) -> Signature:
     """The inverse of `dataclasses.asdict`, after a trip through JSON."""
-    ports = {
+    ports: dict[str, Any] = {
         side: tuple(Port(**port | {"shape": tuple(port["shape"])}) for port in fields[side])
         for side in ("inputs", "outputs")
     }

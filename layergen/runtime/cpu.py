@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 # NumPy has asked both the CPU and the operating system; /proc/cpuinfo describes the wrong CPU under emulation.
-from numpy._core._multiarray_umath import __cpu_features__
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 from layergen import arguments
 from layergen.errors import BuildError

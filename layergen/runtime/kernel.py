@@ -76,8 +76,8 @@ class Kernel(Runner):
             raise SpecError(f"backward was called on {self.request.layer or 'a model'}; expected a pooling layer")
         dy = arguments.real_array("dy", dy)
         kernel = self
-        if _differs_in_batch(dy.shape, self._y_shape):
-            kernel = self._for_shapes(((len(dy), *self._x_shape[1:]),))
+        if _differs_in_batch(dy.shape, self.signature.outputs[0].shape):
+            kernel = self._for_shapes(((len(dy), *self.signature.inputs[0].shape[1:]),))
         return kernel._gradient(dy, indices, into=into)
 
     def like(self, request: Request) -> Kernel:

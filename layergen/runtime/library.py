@@ -5,6 +5,7 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import _cffi_backend
@@ -14,7 +15,7 @@ from layergen.runtime import cache, openmp
 
 # cffi's compiled core reads C types by itself; cffi.FFI would first load a C parser written in Python.
 ffi: Any = _cffi_backend.FFI()
-pointer_to = ffi.from_buffer
+pointer_to = partial(ffi.from_buffer, ffi.typeof("char *"))  # it keeps the buffer alive
 _ORIGIN = ffi.cast("char *", 0)
 
 _loaded: dict[bytes, "Library"] = {}

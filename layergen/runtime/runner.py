@@ -12,6 +12,9 @@ from layergen.runtime.library import Library, ffi, pointer_to
 from layergen.signature import Signature
 
 FLOAT32 = np.dtype(np.float32)
+C_CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x100, 0x400  # NumPy's NPY_ARRAY_* flags
+FIT_TO_READ = C_CONTIGUOUS | ALIGNED
+FIT_TO_WRITE = FIT_TO_READ | WRITEABLE
 
 
 def require_success(status: int) -> None:
@@ -63,16 +66,17 @@ class Runner:
         self._results = [memory.Results(port.shape, port.dtype) for port in signature.outputs]
         first_input, first_output = (*signature.inputs, *signature.outputs)[0], signature.outputs[0]
         self._one_to_one = len(self.inputs) == len(self.outputs) == 1 and first_output.dtype == "float32"
-        self._x_shape, self._y_shape = first_input.shape, first_output.shape
+        self._x_form = first_input.shape, FLOAT32, FIT_TO_READ
+        self._y_form = first_output.shape, FLOAT32, FIT_TO_WRITE
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
         """The result, or a tuple of them. `out` is an array, or a tuple of them, to write to."""
         # The common call is tested for in line, since a small layer runs faster than a few Python functions.
         if self._one_to_one and len(inputs) == 1:
             x = inputs[0]
-            if type(x) is np.ndarray and x.dtype is FLOAT32 and x.shape == self._x_shape and x.flags.carray:
+            if type(x) is np.ndarray and (x.shape, x.dtype, x.flags.num & FIT_TO_READ) == self._x_form:
                 y = self._results[0].new() if out is None else out
-                if type(y) is np.ndarray and y.dtype is FLOAT32 and y.shape == self._y_shape and y.flags.carray:
+                if type(y) is np.ndarray and (y.shape, y.dtype, y.flags.num & FIT_TO_WRITE) == self._y_form:
                     source, destination = pointer_to(x), pointer_to(y)
                     apart = not -y.nbytes < destination - source < x.nbytes
                     if apart and not self._run(self._packed, source, destination):

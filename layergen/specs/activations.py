@@ -1,7 +1,6 @@
 """Activations, with PyTorch's names and constants. Each can be fused into a layer, or be a layer itself."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -61,7 +60,6 @@ class SELU(Activation):
         return formulas.selu()
 
 
-@dataclass(frozen=True, repr=False)
 class LeakyReLU(Activation):
     negative_slope: float = 0.01
 
@@ -72,7 +70,6 @@ class LeakyReLU(Activation):
         return call("leaky_relu", X, self.negative_slope)
 
 
-@dataclass(frozen=True, repr=False)
 class ELU(Activation):
     alpha: float = 1.0
 
@@ -83,7 +80,6 @@ class ELU(Activation):
         return formulas.elu(self.alpha)
 
 
-@dataclass(frozen=True, repr=False)
 class GELU(Activation):
     approximate: str = "none"
 
@@ -94,7 +90,6 @@ class GELU(Activation):
         return formulas.gelu_tanh() if self.approximate == "tanh" else call("gelu", X)
 
 
-@dataclass(frozen=True, repr=False)
 class Hardtanh(Activation):
     """Clips to a range."""
 
@@ -109,7 +104,6 @@ class Hardtanh(Activation):
         return call("clamp", X, self.min_val, self.max_val)
 
 
-@dataclass(frozen=True, repr=False)
 class Hardsigmoid(Activation):
     """`alpha` * x + `beta`, clipped to 0..1."""
 

@@ -1,6 +1,6 @@
 """The layers that have weights."""
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, replace
 from math import prod
 
 import numpy as np
@@ -18,7 +18,6 @@ from layergen.specs.layer import Layer
 NUMPY_PADDING_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
-@dataclass(frozen=True, repr=False)
 class Conv2d(Layer):
     """As `torch.nn.Conv2d`, with a fused `activation`, uneven or "same" padding, and a `pad_value`."""
 
@@ -92,7 +91,6 @@ class Conv2d(Layer):
         return builder.resample(x, tables)
 
 
-@dataclass(frozen=True, repr=False)
 class Linear(Layer):
     """As `torch.nn.Linear`. An input whose last axis is not `in_features` is first flattened after its batch axis."""
 

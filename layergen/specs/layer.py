@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import MISSING, Field, dataclass, field, fields
 from math import prod, sqrt
-from typing import Any, ClassVar
+from typing import Any, ClassVar, dataclass_transform
 
 import numpy as np
 
@@ -15,11 +15,17 @@ from layergen.graph.source import DeclaredShape
 from layergen.ops import Shape
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass_transform(frozen_default=True)
 class Layer(ABC):
-    """A layer's hyperparameters. Arguments are stored in one normal form, so equal layers compare equal."""
+    """A layer's hyperparameters. Every subclass is a frozen dataclass.
+
+    Arguments are stored in one normal form, so equal layers compare equal.
+    """
 
     prefix: ClassVar[str] = ""  # where the class is found, under `lg.`
+
+    def __init_subclass__(cls) -> None:
+        dataclass(cls, frozen=True, repr=False)
 
     @abstractmethod
     def apply(self, builder: Builder, x: Tensor, *parameters: np.ndarray) -> tuple[Tensor, ...]:
@@ -33,13 +39,16 @@ class Layer(ABC):
         for name, value in normalized.items():
             object.__setattr__(self, name, value)
 
+    def _fields(self: Any) -> tuple[Field[Any], ...]:
+        return fields(self)
+
     def _defaults(self) -> dict[str, object]:
         """What each optional argument would be if it were left out."""
-        return {argument.name: argument.default for argument in fields(self) if argument.default is not MISSING}
+        return {argument.name: argument.default for argument in self._fields() if argument.default is not MISSING}
 
     def __repr__(self) -> str:
         defaults, written = self._defaults(), []
-        for argument in fields(self):
+        for argument in self._fields():
             value = getattr(self, argument.name)
             if argument.name not in defaults:
                 written.append(repr(value))
@@ -48,7 +57,6 @@ class Layer(ABC):
         return f"{self.prefix}{type(self).__name__}({', '.join(written)})"
 
 
-@dataclass(frozen=True, repr=False)
 class Flatten(Layer):
     """Merges every axis after the batch, in NCHW order."""
 

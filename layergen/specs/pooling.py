@@ -1,6 +1,6 @@
 """PyTorch's pooling layers."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 
 import numpy as np
 
@@ -21,7 +21,6 @@ class Pooling(Layer):
         return False
 
 
-@dataclass(frozen=True, repr=False)
 class WindowPooling(Pooling):
     kernel_size: Size
     stride: Size | None = None
@@ -38,7 +37,6 @@ class WindowPooling(Pooling):
         return geometry.window(shape, self.kernel_size, self.stride or self.kernel_size, self.padding, dilation)
 
 
-@dataclass(frozen=True, repr=False)
 class MaxPool2d(WindowPooling):
     """As `torch.nn.MaxPool2d`, but `indices` are offsets into the whole input, in NCHW order."""
 
@@ -65,7 +63,6 @@ class MaxPool2d(WindowPooling):
         return builder.add(ops.MaxPool(window, indices=self.return_indices), x)
 
 
-@dataclass(frozen=True, repr=False)
 class AvgPool2d(WindowPooling):
     """As `torch.nn.AvgPool2d`."""
 
