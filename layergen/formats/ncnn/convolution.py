@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from math import prod, sqrt
 
 import numpy as np
 
 from layergen.errors import ModelError, SpecError
-from layergen.formats.ncnn.kind import Kind, Step, Stored
+from layergen.formats.ncnn.kind import Kind, Step, Stored, check_reading
 from layergen.formats.ncnn.param import Layer
 from layergen.graph import Tensor, composites
 from layergen.ops import Axis, Expr, Window, X, call, formulas
@@ -127,15 +128,8 @@ def _stored_filters(layer: Layer) -> list[Stored]:
     return _stored(layer, 6, 5, prod(layer.pair(1, 11, least=1)))
 
 
-def _check_inner_product(layer: Layer) -> Iterator[str]:
-    try:
-        _activation(layer)
-    except ModelError as error:
-        yield str(error)
-
-
 def _check_filters(layer: Layer) -> Iterator[str]:
-    yield from _check_inner_product(layer)
+    yield from check_reading(_activation, layer)
     pads = {pad for pair in _pads(layer) for pad in pair}
     if min(pads) < 0 and pads not in ({SAME_UPPER}, {SAME_LOWER}):
         yield f"the pads are {_pads(layer)}; expected none negative, or all {SAME_UPPER}, or all {SAME_LOWER}"
@@ -154,6 +148,9 @@ KINDS = {
     "Deconvolution": _DECONVOLUTION,
     "DeconvolutionDepthWise": _DECONVOLUTION,
     "InnerProduct": Kind(
-        inner_product, stored=lambda layer: _stored(layer, 2, 1), refused=_INT8, check=_check_inner_product
+        inner_product,
+        stored=lambda layer: _stored(layer, 2, 1),
+        refused=_INT8,
+        check=partial(check_reading, _activation),
     ),
 }

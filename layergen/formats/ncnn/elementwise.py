@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from layergen.errors import SpecError
-from layergen.formats.ncnn.kind import ANY, NEAR_ZERO, ONE_OR_TWO, Kind, Step, Stored, check_inputs
+from layergen.formats.ncnn.kind import ANY, NEAR_ZERO, ONE_OR_TWO, Kind, Step, Stored, check_inputs, check_reading
 from layergen.formats.ncnn.param import AUTO, Layer
 from layergen.graph import Tensor
 from layergen.ops import FLT_MAX, Expr, X, Y, Z, call, formulas
@@ -151,7 +151,10 @@ def _check_eltwise(layer: Layer) -> Iterator[str]:
 
 
 KINDS = {
-    **{name: Kind(partial(activation, formula)) for name, formula in _ACTIVATIONS.items()},
+    **{
+        name: Kind(partial(activation, formula), check=partial(check_reading, formula))
+        for name, formula in _ACTIVATIONS.items()
+    },
     "UnaryOp": Kind(unary_op, choices={0: range(len(_UNARY))}),
     "BinaryOp": Kind(
         binary_op,

@@ -88,29 +88,28 @@ def interp(step: Step) -> Tensor:
     if layer.integer(5):
         wanted = [sizes(step.inputs[1]).get(name, 1) for name in "hw"]
     else:
-        wanted = [layer.integer(3), layer.integer(4)]
-    axes = range(2, len(x.shape))  # a 2-D blob is resized along w only
-    scales = [None, None] if all(wanted) else [layer.number(1, 1), layer.number(2, 1)]
-    plans = [_steps(x.shape[axis], wanted[axis - len(x.shape)], scales[axis - len(x.shape)]) for axis in axes]
-    shape = (*x.shape[:2], *(outputs for outputs, _ in plans))
-    if vector or shape == x.shape:
+        wanted = [layer.integer(3, least=0), layer.integer(4, least=0)]
+    plans = {}
+    for axis in range(2, len(x.shape)):
+        side = axis - len(x.shape)  # from the end, since a 2-D blob is resized along w only
+        size, scale = x.shape[axis], layer.number((1, 2)[side], 1)
+        outputs = wanted[side] if all(wanted) else _scaled(size, scale)
+        plans[axis] = outputs, size / outputs if wanted[side] else 1 / float(np.float32(scale))
+    shape = (*x.shape[:2], *(outputs for outputs, _ in plans.values()))
+    if vector or (shape == x.shape and layer.integer(0) == _NEAREST):
         return step.builder.map(X, x, shape=shape)
-    return step.builder.resample(x, [_table(layer, axis, x.shape[axis], *plan) for axis, plan in zip(axes, plans)])
+    return step.builder.resample(x, [_table(layer, axis, x.shape[axis], *plan) for axis, plan in plans.items()])
 
 
-def _steps(size: int, outputs: int, scale: float | None) -> tuple[int, float]:
-    """The number of outputs along one axis, and the distance between them in the input."""
-    if scale is not None:
-        if not 1 / MAX_IMAGE_SIDE <= scale <= MAX_IMAGE_SIDE:
-            raise SpecError(f"a scale is {scale}; expected 1/{MAX_IMAGE_SIDE} to {MAX_IMAGE_SIDE}")
-        scale = float(np.float32(scale))
-        outputs = int(np.float32(size * scale))
+def _scaled(size: int, scale: float) -> int:
+    outputs = int(np.float32(size) * np.float32(scale)) if 0 < scale <= MAX_IMAGE_SIDE else 0
     if outputs < 1:
-        raise SpecError(f"an axis of size {size} is resized to {outputs}; expected at least 1")
-    return outputs, size / outputs if scale is None else 1 / scale
+        raise SpecError(f"cannot scale an axis of size {size} by {scale:g}")
+    return outputs
 
 
 def _table(layer: Layer, axis: int, size: int, outputs: int, distance: float) -> Taps:
+    """`distance` is how far apart the outputs lie in the input."""
     index, method = resizing.positions(outputs), layer.integer(0)
     if method == _NEAREST:
         return resizing.nearest(axis, size, np.trunc(index.astype(np.float32) * np.float32(distance)))

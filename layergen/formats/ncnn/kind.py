@@ -88,6 +88,13 @@ class Kind:
             yield str(error)
 
 
+def check_reading(read: Callable[[Layer], object], layer: Layer) -> Iterator[str]:
+    try:
+        read(layer)
+    except ModelError as error:
+        yield str(error)
+
+
 def check_inputs(layer: Layer, two: bool) -> Iterator[str]:
     if len(layer.inputs) != 1 + two:
         yield f"it has {len(layer.inputs)} inputs; with these ids, expected {1 + two}"

@@ -1,11 +1,12 @@
 """Layers that only route, reshape, join or divide blobs."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import pairwise, permutations
 from math import prod
 
 from layergen.errors import SpecError
-from layergen.formats.ncnn.kind import ANY, Kind, Step, Stored, batched, sizes
+from layergen.formats.ncnn.kind import ANY, Kind, Step, Stored, batched, check_reading, sizes
 from layergen.formats.ncnn.param import AUTO, Layer
 from layergen.graph import Tensor, composites
 from layergen.graph.source import DeclaredShape
@@ -110,11 +111,6 @@ def _stored_memory_data(layer: Layer) -> list[Stored]:
     return [Stored(prod(_stated_shape(layer)), flagged=layer.integer(21, 1) == 0)]
 
 
-def _check_input(layer: Layer) -> Iterator[str]:
-    if any(not isinstance(layer.values.get(key, 0), int) for key in _SIZE_IDS.values()):
-        yield "its sizes are not whole numbers"
-
-
 def _check_memory_data(layer: Layer) -> Iterator[str]:
     if min(_stated_shape(layer)) < 1:
         yield f"its shape is {_stated_shape(layer)}; expected positive sizes"
@@ -130,7 +126,7 @@ def _check_reshape(layer: Layer) -> Iterator[str]:
 
 
 KINDS = {
-    "Input": Kind(given_input, inputs=range(1), check=_check_input),
+    "Input": Kind(given_input, inputs=range(1), check=partial(check_reading, declared_shape)),
     "MemoryData": Kind(
         memory_data, inputs=range(1), stored=_stored_memory_data, choices={21: range(2)}, check=_check_memory_data
     ),

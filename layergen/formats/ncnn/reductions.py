@@ -49,10 +49,9 @@ def lrn(step: Step) -> Tensor:
         layer.number(3, 0.75),
         layer.number(4, 1),
     )
-    if layer.integer(0) == 0:
-        reach = size // 2, size // 2
-        return composites.local_response_norm(builder, x, reach, scale=alpha / size, bias=bias, power=beta)
     margins = size // 2, (size - 1) // 2
+    if layer.integer(0) == 0:
+        return composites.local_response_norm(builder, x, margins, scale=alpha / size, bias=bias, power=beta)
     axis = Axis(size, 1, 1, *margins)
     mean = builder.apply(ops.AvgPool(Window(axis, axis), (margins, margins)), builder.map(X * X, x))
     return builder.map(X * call("pow", Y * alpha + bias, -beta), x, mean)
