@@ -49,7 +49,7 @@ def choice(name: str, value: Any, allowed: Collection[str]) -> str:
 def real_array(name: str, value: Any) -> np.ndarray:
     """Any real-valued array-like as an array, sharing its memory where it can."""
     try:
-        if hasattr(value, "detach"):  # a PyTorch tensor, which may carry a gradient or a type that NumPy lacks
+        if hasattr(value, "resolve_neg"):  # a PyTorch tensor, which may carry a gradient or a type that NumPy lacks
             value = value.detach().resolve_neg()
             value = value.float() if value.is_floating_point() and value.element_size() < 4 else value
             value = value.numpy()

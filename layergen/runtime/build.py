@@ -7,19 +7,18 @@ model, so a second entry leads from everything that determines it straight to th
 from __future__ import annotations
 
 import hashlib
+import os
 import shlex
-import shutil
-import tempfile
+import threading
 from dataclasses import asdict
 from functools import cache as memoized
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from layergen import progress
-from layergen.errors import BuildError
 from layergen.graph import Graph, Tensor
 from layergen.runtime import cache
-from layergen.runtime.compiler import Compiler
+from layergen.runtime.compiler import Compiler, build_folder
 from layergen.runtime.library import Library, load_library
 from layergen.signature import Port, Signature
 
@@ -29,6 +28,10 @@ if TYPE_CHECKING:
 SOURCE_FILE, LIBRARY_FILE = "kernel.c", "kernel.so"
 
 _built: dict[tuple[Path, str], tuple[Library, Signature]] = {}
+
+# Planning holds locks inside `cached_property` and Jinja. A fork waits for it, or the child would inherit them held.
+_planning = threading.RLock()
+os.register_at_fork(before=_planning.acquire, after_in_parent=_planning.release, after_in_child=_planning.release)
 
 
 def build(program: Program, options: object, compiler: Compiler) -> tuple[Library, Signature]:
@@ -65,9 +68,11 @@ def _from_shortcut(recipe: str) -> tuple[Library, Signature] | None:
 
 def _from_source(recipe: str, program: Program, compiler: Compiler) -> tuple[Library, Signature]:
     with progress.working("Compiling"):
-        library = compile_source(program.source, compiler)
-    cache.remember(recipe, {"library": library_key(program.source, compiler), "signature": asdict(program.signature)})
-    return library, program.signature
+        with _planning:
+            source, signature = program.source, program.signature
+        library = compile_source(source, compiler)
+    cache.remember(recipe, {"library": library_key(source, compiler), "signature": asdict(signature)})
+    return library, signature
 
 
 def signature_from(fields: dict[str, Any]) -> Signature:
@@ -80,23 +85,12 @@ def signature_from(fields: dict[str, Any]) -> Signature:
 
 
 def _compile(source: str, compiler: Compiler) -> dict[str, bytes]:
-    """The files of a cache entry. If the compiler fails, its folder stays for the user to look at."""
+    """The files of a cache entry."""
     command = compiler.library_command([SOURCE_FILE], LIBRARY_FILE)
-    files = {SOURCE_FILE: source.encode(), "command.txt": f"{shlex.join(command)}\n".encode()}
-    folder = None
-    try:
-        folder = Path(tempfile.mkdtemp(prefix="layergen-"))
-        (folder / SOURCE_FILE).write_bytes(files[SOURCE_FILE])
+    with build_folder({SOURCE_FILE: source}) as folder:
         compiler.run(command, folder)
-        return files | {LIBRARY_FILE: (folder / LIBRARY_FILE).read_bytes()}
-    except BuildError:
-        folder = None
-        raise
-    except OSError as error:
-        raise BuildError(f"cannot build in the temporary folder: {error}") from None
-    finally:
-        if folder:
-            shutil.rmtree(folder, ignore_errors=True)
+        image = (folder / LIBRARY_FILE).read_bytes()
+    return {SOURCE_FILE: source.encode(), "command.txt": os.fsencode(shlex.join(command)), LIBRARY_FILE: image}
 
 
 def _structure(graph: Graph) -> list[object]:

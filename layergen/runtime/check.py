@@ -86,22 +86,34 @@ def _accuracy(request: Request, inputs: Sequence[np.ndarray], expected: np.ndarr
         return replace(request, source=other).evaluate([x])[0]
 
     (x,) = inputs
+    flushed = SMALLEST_NORMAL
     if isinstance(layer, Conv2d | Linear):
         weight, *bias = source.parameters()
         linear = replace(layer, activation=None)
         sums = expected if layer.activation is None else result_of(bind(linear, weight, *bias), x)
         unsigned = replace(linear, pad_value=abs(linear.pad_value)) if isinstance(linear, Conv2d) else linear
         magnitudes = result_of(bind(unsigned, np.abs(weight)), np.abs(x))
+        flushed = weight[0].size * _flushed_product(x, weight)
     elif isinstance(layer, Pooling) and not layer.exact:
-        # Under a maximum, |x| could bring in a value that played no part in the result.
-        sums, magnitudes = expected, expected if hasattr(layer, "return_indices") else result_of(source, np.abs(x))
+        # |v| = 2 max(v, 0) - v, and unlike |v|, max(v, 0) leaves the same winner in each window of a max pool.
+        with np.errstate(invalid="ignore"):
+            sums, magnitudes = expected, 2 * result_of(source, np.maximum(x, 0)) - expected
     elif isinstance(layer, Activation):
         sums = magnitudes = x.astype(np.float64)
     else:
         return 1, 0
     channel = _channel_axis(request, expected.ndim)
     cancelling = _largest(magnitudes, channel) * (CANCELLING_TOLERANCE / LAYER_TOLERANCE)
-    return np.maximum(_largest(sums, channel), cancelling), LAYER_TOLERANCE
+    return np.maximum(_largest(sums, channel), cancelling) + flushed / LAYER_TOLERANCE, LAYER_TOLERANCE
+
+
+def _flushed_product(x: np.ndarray, weight: np.ndarray) -> float:
+    """The most that one product can lose when it, or one of its factors, is subnormal and counts as zero."""
+    losses = [SMALLEST_NORMAL]
+    for small, other in (x, weight), (weight, x):
+        subnormal = np.max(np.abs(small), initial=0, where=np.abs(small) < SMALLEST_NORMAL)
+        losses.append(float(subnormal) * _largest(other).item())
+    return max(losses)
 
 
 def _channel_axis(request: Request, rank: int) -> int:

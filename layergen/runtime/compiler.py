@@ -7,11 +7,10 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache as memoized
-from functools import cached_property
 from pathlib import Path
 
 from layergen.errors import BuildError
@@ -39,20 +38,7 @@ class Compiler:
     command: tuple[str, ...]
     version: str  # the first line of --version
     identity: str  # changes whenever the same C might build differently
-
-    @cached_property
-    def openmp(self) -> bool:
-        """Whether it builds OpenMP code. Only a yes is remembered, since the missing runtime may be installed later."""
-        key = cache.key_of("openmp", self.identity)
-        if cache.recall(key):
-            return True
-        with tempfile.TemporaryDirectory(prefix="layergen-") as folder:
-            Path(folder, "probe.c").write_text(OPENMP_PROBE)
-            command = [*self.command, "-fopenmp", "-fPIC", "-shared", "probe.c", "-o", "probe.so"]
-            works = _run(command, Path(folder)).returncode == 0
-        if works:
-            cache.remember(key, True)
-        return works
+    openmp: bool
 
     @property
     def flags(self) -> list[str]:
@@ -71,6 +57,25 @@ class Compiler:
                 f"the C compiler failed with status {result.returncode}:\n$ {shlex.join(command)}\n{diagnostics}\n"
                 f"The source is in {folder}"
             )
+
+
+@contextmanager
+def build_folder(sources: Mapping[str, str]) -> Iterator[Path]:
+    """A temporary folder that holds these files. If the compiler fails, it stays for the user to look at."""
+    folder = None
+    try:
+        folder = Path(tempfile.mkdtemp(prefix="layergen-"))
+        for name, text in sources.items():
+            (folder / name).write_bytes(text.encode())
+        yield folder
+    except BuildError:
+        folder = None
+        raise
+    except OSError as error:
+        raise BuildError(f"cannot build in the temporary folder: {error}") from None
+    finally:
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def find_compiler() -> Compiler:
@@ -101,7 +106,20 @@ def _identify(command: tuple[str, ...]) -> Compiler:
         from layergen.runtime import cpu
 
         identity += [cpu.cpu_name(), cpu.features()]
-    return Compiler(command, result.stdout.partition("\n")[0], cache.key_of(*identity))
+    key = cache.key_of(*identity)
+    return Compiler(command, result.stdout.partition("\n")[0], key, _has_openmp(command, key))
+
+
+def _has_openmp(command: tuple[str, ...], identity: str) -> bool:
+    """Only a yes is remembered, since a missing runtime may be installed later."""
+    key = cache.key_of("openmp", identity)
+    if cache.recall(key):
+        return True
+    with build_folder({"probe.c": OPENMP_PROBE}) as folder:
+        works = _run([*command, "-fopenmp", "-fPIC", "-shared", "probe.c", "-o", "probe.so"], folder).returncode == 0
+    if works:
+        cache.remember(key, True)
+    return works
 
 
 def _run(command: Sequence[str], folder: Path | None = None) -> subprocess.CompletedProcess[str]:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,9 +16,15 @@ from layergen.runtime import cpu
 from layergen.runtime.build import build
 from layergen.runtime.compiler import find_compiler
 from layergen.runtime.gradient import Gradient
+from layergen.runtime.library import Library
 from layergen.runtime.runner import Runner, pack
 from layergen.runtime.threads import resolve_threads
+from layergen.signature import Signature
 from layergen.specs import Pooling, bind
+
+if TYPE_CHECKING:
+    from layergen.planning.plan import Plan
+    from layergen.program import Program
 
 KEPT_BATCH_SIZES = 8  # each has its own packed weights
 KEPT_UNPICKLED = 4
@@ -36,6 +41,7 @@ class Kernel(Runner):
         self._asked = target, threads
         self._token = os.urandom(16)
         self._other_batches: dict[tuple[Shape, ...], Kernel] = {}
+        self._gradient: Gradient | None = None
         most_threads = resolve_threads(threads)
         cpu.require_runnable(self.target)
         self._compiler = find_compiler()
@@ -50,7 +56,7 @@ class Kernel(Runner):
         return self.program.source
 
     @property
-    def plan(self) -> Any:
+    def plan(self) -> Plan:
         """The steps, their algorithms and tiles, FLOPs and memory. Print it."""
         return self.program.plan
 
@@ -78,6 +84,7 @@ class Kernel(Runner):
         kernel = self
         if _differs_in_batch(dy.shape, self.signature.outputs[0].shape):
             kernel = self._for_shapes(((len(dy), *self.signature.inputs[0].shape[1:]),))
+        kernel._gradient = kernel._gradient or kernel._build_gradient()
         return kernel._gradient(dy, indices, into=into)
 
     def like(self, request: Request) -> Kernel:
@@ -96,13 +103,12 @@ class Kernel(Runner):
         shapes = ", ".join(map(str, self.request.shapes.values()))
         return f"<Kernel {what!r} on {shapes} {self.request.layout}, {self.target.name}, threads={self.threads}>"
 
-    def _build(self, request: Request, *, backward: bool = False) -> tuple[Any, ...]:
+    def _build(self, request: Request, *, backward: bool = False) -> tuple[Program, Library, Signature]:
         program = request.program([self.target], self._most_threads, backward=backward)
         options = self.target, self._most_threads, backward, request.layout, request.algorithm, request.layer is None
         return program, *build(program, options, self._compiler)
 
-    @cached_property
-    def _gradient(self) -> Gradient:
+    def _build_gradient(self) -> Gradient:
         layer: Any = self.request.layer
         indexed = replace(layer, return_indices=True) if hasattr(layer, "return_indices") else layer
         _, library, signature = self._build(replace(self.request, source=bind(indexed)), backward=True)

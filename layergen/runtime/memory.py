@@ -16,6 +16,7 @@ HUGE_PAGE = 2**21
 HUGE_FROM = 2**18  # from here up, a huge page saves TLB misses and uneven use of L2's sets
 RECYCLED_FROM = 2**17  # from here up, malloc may return freed memory to the system, to be faulted in again
 SPARE_RESULTS = 2  # `y = kernel(x)` in a loop alternates between two
+SPARE_BYTES = 2**29
 
 
 def allocate(size: int, huge_from: int = HUGE_FROM) -> memoryview:
@@ -42,7 +43,7 @@ class Results:
         self._shape = shape
         self._dtype = np.dtype(dtype)
         self._size = prod(shape) * self._dtype.itemsize
-        self._spare: deque[memoryview] = deque(maxlen=SPARE_RESULTS)
+        self._spare: deque[memoryview] = deque(maxlen=min(SPARE_RESULTS, SPARE_BYTES // self._size))
 
     def new(self) -> np.ndarray:
         if self._size < RECYCLED_FROM:

@@ -24,6 +24,11 @@ def shorten_spinning(library: ctypes.CDLL) -> None:
         library.kmp_set_defaults(f"KMP_BLOCKTIME={SPIN_MILLISECONDS}".encode())
 
 
+def cores_before_binding() -> int:
+    """With OMP_PROC_BIND the runtime pins this thread to one core, and only it knows how many there were. Else 0."""
+    return max((runtime.omp_get_num_procs() for runtime in _runtimes() if runtime.omp_get_proc_bind()), default=0)
+
+
 def safe_after_fork(function: Callable[..., int]) -> Callable[..., int]:
     """`function`, which runs a parallel region, in a form that cannot meet a team without workers."""
     if not _TEAM_MAY_BE_LOST:

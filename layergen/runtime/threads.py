@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from layergen import arguments
+from layergen.runtime import openmp
 
 MAX_THREADS = 1024
 
@@ -16,7 +17,7 @@ def resolve_threads(threads: int | None) -> int:
 def available_threads() -> int:
     """The least of the CPU affinity, the cgroups' quotas and OpenMP's settings."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(MAX_THREADS, cores, *cgroup_quotas(), *_openmp_limits())
+    return min(MAX_THREADS, max(cores, openmp.cores_before_binding()), *cgroup_quotas(), *_openmp_limits())
 
 
 def cgroup_quotas(membership: Path = Path("/proc/self/cgroup"), mount: Path = Path("/sys/fs/cgroup")) -> Iterator[int]:
