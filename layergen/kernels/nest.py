@@ -1,0 +1,151 @@
+"""Loop nests over strided views: merging axes into loops, and cutting the loops into units of work."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+
+from layergen.kernels.base import Kernel, OpT, Problem, Rows, ceil_div, round_up
+from layergen.kernels.view import View
+from layergen.ops import Shape
+
+SPAN_FLOATS = 512  # enough work to hide the divisions that locate a span
+LINE_FLOATS = 16  # threads meet at whole vectors and whole cache lines
+
+
+@dataclass(frozen=True)
+class Loop:
+    """`strides` has an entry for each view. In a band, `role` marks the loops over "images" and over "rows"."""
+
+    size: int
+    strides: tuple[int, ...]
+    role: str = ""
+
+    def continues(self, inner: Loop) -> bool:
+        """Whether the two are one evenly spaced loop."""
+        return self.size == 1 or self.strides == tuple(inner.size * stride for stride in inner.strides)
+
+
+def merged_loops(shape: Shape, views: Sequence[View], order: Iterable[int], banded: bool = False) -> list[Loop]:
+    """As few loops as visit the axes in `order`. In a band, images stay apart and rows merge only with what is inside."""
+    roles = {0: "images", 2: "rows"} if banded else {}
+    loops: list[Loop] = []
+    for axis in order:
+        loop = Loop(shape[axis], tuple(view.strides[axis] for view in views), roles.get(axis, ""))
+        if loop.size == 1 and not loop.role:
+            continue
+        if loops and not loop.role and loops[-1].role != "images" and loops[-1].continues(loop):
+            loops[-1] = replace(loops[-1], size=loops[-1].size * loop.size, strides=loop.strides)
+        else:
+            loops.append(loop)
+    return loops
+
+
+def output_loops(problem: Problem) -> list[Loop]:
+    """The loops over a problem's inputs and then its output, in the output's order. There is at least one."""
+    views, output = problem.inputs + problem.outputs, problem.outputs[0]
+    loops = merged_loops(output.shape, views, output.order, bool(problem.band_rows))
+    loops.sort(key=lambda loop: loop.role != "images")
+    return loops or [Loop(1, (1,) * len(views))]
+
+
+def others(loops: Sequence[Loop], *taken: Loop) -> list[Loop]:
+    return [loop for loop in loops if not any(loop is other for other in taken)]
+
+
+@dataclass(frozen=True)
+class Nest:
+    """A unit is one iteration of the `outer` loops and `grain` iterations of `cut`, which is one of the other loops.
+
+    The step runs the `walked` loops and calls a function that runs the `inner` ones.
+    """
+
+    outer: tuple[Loop, ...]
+    walked: tuple[Loop, ...]
+    inner: tuple[Loop, ...]
+    cut: Loop
+    grain: int
+
+    @staticmethod
+    def of(problem: Problem, around: Sequence[Loop], inner: Sequence[Loop], floats: int = 1) -> Nest:
+        """Only the first of the `inner` loops can be cut, except in a band. One iteration of them all handles `floats`."""
+        if problem.band_rows:
+            cut = next(loop for loop in (*around, *inner) if loop.role == "rows")
+            images = tuple(loop for loop in around if loop.role == "images")
+            grain = cut.size // problem.outputs[0].shape[2]
+            return Nest(images, tuple(others(around, *images)), tuple(inner), cut, grain)
+        first, floats = len(around), floats * prod(loop.size for loop in inner)
+        while first and floats < SPAN_FLOATS:
+            first -= 1
+            floats *= around[first].size
+        outer, walked = tuple(around[:first]), tuple(around[first:])
+        if walked:
+            return Nest(outer, walked, tuple(inner), walked[0], 1)
+        return Nest(outer, walked, tuple(inner), inner[0], LINE_FLOATS)
+
+    @property
+    def units(self) -> int:
+        return prod(loop.size for loop in self.outer) * ceil_div(self.cut.size, self.grain)
+
+    @property
+    def calls(self) -> int:
+        return prod(loop.size for loop in self.outer + self.walked)
+
+    def terms(self, view: int) -> list[tuple[int, str]]:
+        """Strides, each with the C for its index. Their products add up to a call's offset in that view."""
+        terms = []
+        for depth, loop in enumerate(self.outer):
+            period = prod(faster.size for faster in self.outer[depth + 1 :])
+            index = "s.outer" + (f" / {period}" if period > 1 else "") + (f" % {loop.size}" if depth else "")
+            terms.append((loop.strides[view], f"({index})" if " " in index else index))
+        terms += [(loop.strides[view], f"i{depth}") for depth, loop in enumerate(self.walked)]
+        return terms + [(loop.strides[view], "s.first") for loop in self.inner if loop is self.cut]
+
+    def extent(self, loop: Loop) -> str:
+        """The C for how many iterations of an inner loop a call runs."""
+        return "s.last - s.first" if loop is self.cut else str(loop.size)
+
+
+@dataclass(frozen=True)
+class NestKernel(Kernel[OpT]):
+    """A kernel whose step is the `walk` of templates/steps/_nest.j2."""
+
+    @cached_property
+    def nest(self) -> Nest:
+        raise NotImplementedError
+
+    @property
+    def units(self) -> int:
+        return self.nest.units
+
+    @property
+    def rows(self) -> Rows | None:
+        return Rows() if self.problem.band_rows else None
+
+    def vectors(self, loop: Loop) -> float:
+        """How many vectors cover a loop, counting those that the end of a band leaves part empty."""
+        if loop.role != "rows":
+            return self.target.vectors(loop.size)
+        run = min(loop.size, self.problem.band_rows * self.nest.grain)
+        return round_up(run, self.target.lanes) / self.target.lanes * loop.size / run
+
+
+def load_cycles(step: int, lanes: int) -> float:
+    """For one vector whose floats lie `step` apart."""
+    return 0.5 if step == 0 else lanes / 10 if step == 1 else lanes / 5 + 0.5 if step == 2 else 1.5 * lanes
+
+
+def store_cycles(step: int, lanes: int) -> float:
+    return max(1, lanes / 10) if step == 1 else 2 * lanes
+
+
+def weave_cycles(ways: int) -> float:
+    """For each vector that `vec_load_woven` or `vec_store_woven` rearranges."""
+    return 0.5 * (ways - 1 if ways & (ways - 1) else ways.bit_length() - 1)
+
+
+def can_weave(ways: int, problem: Problem) -> bool:
+    """Whether those two words take that many vectors."""
+    return 2 <= ways <= 9 or ways == problem.target.registers // 2

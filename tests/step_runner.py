@@ -1,0 +1,161 @@
+"""Runs single kernels on strided tensors, outside any plan, in a program whose buffers touch unmapped pages."""
+
+import shutil
+import subprocess
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+from layergen.codegen.steps import render_sections
+from layergen.codegen.vocabulary import render_vocabulary
+from layergen.kernels import Kernel, Problem, algorithms
+from layergen.kernels.view import View
+from layergen.runtime.cpu import runnable_targets
+
+UNTOUCHED = np.float32(-12345.0)
+
+PRELUDE = """
+#define _DEFAULT_SOURCE
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+#define STEP static __attribute__((noinline))
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+typedef struct { ptrdiff_t first, last; } range;
+
+static int at_start;
+STEP float *receive(size_t floats)
+{
+    const size_t page = 65536, bytes = (4 * floats + page - 1) / page * page;
+    char *fenced = (char *)mmap(0, bytes + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + page;
+    mprotect(fenced, bytes, PROT_READ | PROT_WRITE);
+    float *buffer = (float *)(at_start ? fenced : fenced + bytes - 4 * floats);
+    if (fread(buffer, 4, floats, stdin) != floats)
+        exit(1);
+    return buffer;
+}
+"""
+
+
+@dataclass
+class Strided:
+    """A tensor in the smallest buffer that holds it."""
+
+    view: View
+    dtype: str = "float32"
+
+    def __post_init__(self):
+        reaches = [(size - 1) * stride for size, stride in zip(self.view.shape, self.view.strides)]
+        self.origin = -sum(reach for reach in reaches if reach < 0)
+        self.buffer = np.full(1 + sum(map(abs, reaches)), UNTOUCHED)
+        cells = np.indices(self.view.shape, sparse=True)
+        self.cells = self.origin + sum(index * stride for index, stride in zip(cells, self.view.strides))
+
+    def values(self, buffer):
+        return buffer.view(self.dtype)[self.cells]
+
+
+@dataclass
+class Case:
+    kernel: Kernel
+    inputs: list
+    outputs: list
+
+
+def spaced(shape, order=None, gaps=None):
+    """A dense view, but for axes that are `gaps[axis]` longer in memory."""
+    grown = tuple(size + (gaps or {}).get(axis, 0) for axis, size in enumerate(shape))
+    return View.of(shape, View.dense(grown, order).strides)
+
+
+def every_kernel(op, inputs, outputs, target, band_rows=0):
+    """The first schedule of each algorithm that fits."""
+    problem = Problem(op, tuple(inputs), tuple(outputs), target, band_rows=band_rows)
+    return [kernel for algorithm in algorithms() for kernel in algorithm.candidates(problem)]
+
+
+def small_integers(rng, shape):
+    return rng.integers(-8, 9, shape)
+
+
+def check_kernels(kernels, folder, values=small_integers, compiler="cc", **tolerance):
+    """Compares each kernel with its reference: exactly, unless a tolerance is given."""
+    rng = np.random.default_rng(0)
+    cases = []
+    for kernel in kernels:
+        inputs = [Strided(view) for view in kernel.problem.inputs]
+        outputs = [Strided(view, dtype) for view, dtype in zip(kernel.problem.outputs, kernel.op.dtypes)]
+        for tensor in inputs:
+            tensor.buffer[tensor.cells] = values(rng, tensor.view.shape)
+        cases.append(Case(kernel, inputs, outputs))
+    command = _build(cases, folder, compiler)
+    sent = b"".join(t.buffer.tobytes() for case in cases for t in case.inputs + case.outputs)
+    for arguments in ([], ["at start"]):
+        done = subprocess.run(command + arguments, input=sent, capture_output=True, check=False)
+        assert done.returncode == 0, f"crashed in {cases[done.stderr.count(b'.') - 1].kernel}"
+        received = np.frombuffer(done.stdout, np.float32)
+        for case in cases:
+            received = _compare(case, received, tolerance or {"rtol": 0})
+
+
+def _compare(case, received, tolerance):
+    with np.errstate(all="ignore"):
+        references = case.kernel.op.evaluate(*(t.values(t.buffer).astype(np.float64) for t in case.inputs))
+    for tensor, reference in zip(case.outputs, references):
+        buffer, received = received[: tensor.buffer.size].copy(), received[tensor.buffer.size :]
+        if getattr(case.kernel.op, "accumulate", False):
+            reference = reference + UNTOUCHED
+        np.testing.assert_allclose(tensor.values(buffer), reference, err_msg=str(case.kernel)[:1500], **tolerance)
+        buffer[tensor.cells] = UNTOUCHED
+        assert (buffer == UNTOUCHED).all(), f"{case.kernel} wrote between its elements"
+    return received
+
+
+def _call(case, name):
+    """The C that runs a case in three calls, last units first."""
+    lines, arguments = ["fputc('.', stderr);"], []
+    for index, tensor in enumerate(case.inputs + case.outputs):
+        lines.append(f"float *b{index} = receive({tensor.buffer.size});")
+        arguments.append(f"(void *)(b{index} + {tensor.origin})")
+    if case.kernel.scratch_floats:
+        lines.append(f"float *scratch = aligned_alloc(64, 64 * {case.kernel.scratch_floats // 16 + 1});")
+        arguments.append("scratch")
+    units = case.kernel.units
+    lines.append("for (volatile ptrdiff_t part = 3; part > 0; part--)")
+    lines.append(f"    {name}({', '.join(arguments)}, (range){{{units} * (part - 1) / 3, {units} * part / 3}});")
+    for index, tensor in enumerate(case.outputs, len(case.inputs)):
+        lines.append(f"fwrite(b{index}, 4, {tensor.buffer.size}, stdout);")
+    return "{\n" + "\n".join(lines) + "\n}\n"
+
+
+def program_text(kernels, main):
+    sections = render_sections([type("Plan", (), {"steps": [type("Step", (), {"kernel": k}) for k in kernels]})])
+    code = "".join(section.text for section in sections.values())
+    return PRELUDE + render_vocabulary(kernels[0].target, code) + code + main([sections[k].name for k in kernels])
+
+
+def _build(cases, folder, compiler):
+    def main(names):
+        calls = "".join(map(_call, cases, names))
+        return f"int main(int count, char **arguments)\n{{\nat_start = count > 1 && arguments[1];\n{calls}}}\n"
+
+    target = cases[0].kernel.target
+    (folder / "steps.c").write_text(program_text([case.kernel for case in cases], main))
+    flags, emulator = [f"-m{feature}" for feature in target.features], []
+    if target not in runnable_targets():
+        compiler, flags, emulator = "aarch64-linux-gnu-gcc", ["-static"], ["qemu-aarch64"]
+        if target.name != "neon" or not (shutil.which(compiler) and shutil.which(emulator[0])):
+            pytest.skip(f"cannot run {target.title} here")
+    command = [compiler, "-std=c11", "-O2", "-Wall", "-Wextra", "-Werror", *flags, "steps.c", "-o", "steps", "-lm"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr[:3000]
+    return [*emulator, str(folder / "steps")]

@@ -1,0 +1,70 @@
+import pytest
+from step_runner import check_kernels, every_kernel, spaced
+
+from layergen import ops
+from layergen.kernels.view import CHANNELS_LAST, View
+from layergen.ops import X, Y, Z
+from layergen.targets import TARGETS
+
+pytestmark = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
+
+
+def planar(*shape):
+    return View.dense(shape)
+
+
+def last(*shape):
+    return View.dense(shape, CHANNELS_LAST)
+
+
+def kernels_for(expr, inputs, output, target, band_rows=0):
+    kernels = every_kernel(ops.Elementwise(expr, output.shape), inputs, [output], target, band_rows)
+    assert kernels
+    assert all(bool(kernel.rows) == bool(band_rows) for kernel in kernels)
+    return [kernel for kernel in kernels if kernel.schedule.get("strip", 64) == 64]
+
+
+def test_formulas(target, tmp_path):
+    cases = [
+        (ops.const(3), [], View((), ())),
+        (X + Y, [View((), ())] * 2, View((), ())),
+        (ops.const(3), [], spaced((2, 5, 3), gaps={1: 1, 2: 2})),
+        (Y, [planar(7), planar(7)], planar(7)),
+        (X * Y + Z, [last(2, 19, 5, 7), last(1, 19, 1, 1), last(2, 1, 5, 7)], last(2, 19, 5, 7)),
+        (X * Y + Z, [last(2, 3, 5, 7), last(1, 3, 1, 1), last(2, 1, 5, 7)], last(2, 3, 5, 7)),
+        (X * Y - Z, [planar(37, 2), planar(37, 1), planar(1, 1)], planar(37, 2)),
+        (X - Y, [planar(2, 3, 25, 23), planar(2, 3, 1, 1)], planar(2, 3, 25, 23)),
+        (X - Y, [View((3, 21), (-50, -1)), View((3, 21), (50, 2))], View((3, 21), (70, 3))),
+    ]
+    kernels = [kernel for case in cases for kernel in kernels_for(*case, target)]
+    assert {kernel.algorithm for kernel in kernels} == {"runs", "short_pixels"}
+    check_kernels(kernels, tmp_path)
+
+
+def test_copies(target, tmp_path):
+    pairs = [(planar(2, channels, 5, 15), last(2, channels, 5, 15)) for channels in (3, 8, 35)]
+    pairs += [(planar(1, 70, 3, 3), last(1, 70, 3, 3))]
+    pairs += [(View.dense((5, 19, 2), (0, 2, 1)), planar(5, 19, 2))]  # a channel shuffle
+    pairs += [(View.dense((3, 2, 2, 18), (0, 3, 2, 1)), spaced((3, 2, 2, 18), gaps={2: 1}))]  # a pixel shuffle
+    pairs += [pair[::-1] for pair in pairs]
+    pairs += [(View((1, 3, 5, 18), (0, 360, 72, 2)), spaced((1, 3, 5, 18), CHANNELS_LAST, {1: 9}))]
+    kernels = [kernel for source, destination in pairs for kernel in kernels_for(X, [source], destination, target)]
+    assert {kernel.algorithm for kernel in kernels} == {"runs", "blocks", "weave"}
+    assert all(kernel.exact for kernel in kernels)
+    check_kernels(kernels, tmp_path, lambda rng, shape: rng.integers(0, 2**20, shape))
+
+
+def test_units_in_a_band_are_rows(target, tmp_path):
+    cases = [
+        (X, [planar(2, 18, 7, 5)], last(2, 18, 7, 5)),
+        (X, [last(2, 3, 7, 9)], planar(2, 3, 7, 9)),
+        (X, [planar(2, 5, 1, 9)], last(2, 5, 1, 9)),
+        (X, [last(1, 6, 4, 3)], spaced((1, 6, 4, 3), gaps={3: 1})),
+        (X + Y, [last(2, 2, 7, 5), last(1, 2, 1, 1)], last(2, 2, 7, 5)),
+        (X + Y, [planar(3, 1, 1, 1)] * 2, planar(3, 1, 1, 1)),
+    ]
+    kernels = [kernel for case in cases for kernel in kernels_for(*case, target, band_rows=2)]
+    for kernel in kernels:
+        batch, _, height, _ = kernel.problem.outputs[0].shape
+        assert kernel.units == batch * height
+    check_kernels(kernels, tmp_path)
