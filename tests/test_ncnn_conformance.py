@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import layergen as lg
+from layergen.graph import Graph, Source
 from layergen.model import load
 from layergen.passes import optimize
 
@@ -55,3 +57,39 @@ def test_items_of_a_batch_stay_apart(path):
     results = graph.evaluate([batches[name] for name in model.inputs])
     assert {len(result) for result in results} == {3}
     assert_recorded([result[1:2] for result in results], outputs)
+
+
+class SideBySide(Source):
+    """Several cases as one network, since each library takes a while to compile."""
+
+    def __init__(self, paths):
+        self.inputs, self.expected, self.graphs = {}, {}, []
+        for path in paths:
+            inputs, outputs = recorded(path)
+            graph = load(path, outputs=list(outputs)).graph({name: array.shape for name, array in inputs.items()})
+            self.inputs |= {f"{path.stem} {name}": inputs[name] for name in graph.inputs}
+            self.expected |= {f"{path.stem} {name}": array for name, array in outputs.items()}
+            self.graphs.append(graph)
+
+    def declared_shapes(self):
+        return {name: array.shape for name, array in self.inputs.items()}
+
+    def graph(self, shapes):
+        inputs = [tensor for graph in self.graphs for tensor in graph.inputs.values()]
+        outputs = [tensor for graph in self.graphs for tensor in graph.outputs.values()]
+        nodes = tuple(node for graph in self.graphs for node in graph.nodes)
+        return Graph(dict(zip(self.inputs, inputs)), dict(zip(self.expected, outputs)), nodes)
+
+
+@pytest.mark.parametrize("first", range(0, len(CASES), 5), ids=lambda first: f"from_{CASES[first].stem}")
+def test_compiled_cases_give_ncnns_results(first):
+    cases = SideBySide(CASES[first : first + 5])
+    assert_recorded(lg.compile(cases)(*cases.inputs.values()), cases.expected)
+
+
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: path.stem)
+def test_compiled_trained_models_give_ncnns_results(path):
+    inputs, outputs = recorded(path)
+    (x,) = inputs.values()
+    results = lg.compile(lg.load(path, outputs=list(outputs)), x.shape)(x)
+    assert_recorded(results if len(outputs) > 1 else [results], outputs)

@@ -1,11 +1,11 @@
 """An ncnn network as a model, and the checks that it passes when it is loaded."""
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from layergen.errors import ModelError, SpecError
+from layergen.formats.files import beside, read_text, refuse
 from layergen.formats.ncnn import param
 from layergen.formats.ncnn.kind import Step, batched
 from layergen.formats.ncnn.layers import KINDS, miswired, needed, problems, readable
@@ -59,10 +59,10 @@ class NcnnModel(Model):
 
 def read(path: Path, weights: Path | None, outputs: Sequence[str] | None) -> NcnnModel:
     layers = _read_layers(path)
-    _refuse(path, miswired(layers))
+    refuse(path, miswired(layers))
     names = _output_names(path, layers, outputs)
     kept = needed(layers, names)
-    weights = weights or _weights_beside(path)
+    weights = weights or beside(path, ".bin")
     known = readable(layers)
 
     found = {layer.line: [layer.locate(problem) for problem in problems(layer)] for layer in kept}
@@ -72,7 +72,7 @@ def read(path: Path, weights: Path | None, outputs: Sequence[str] | None) -> Ncn
         if blocker.line not in found and max(wanted, default=0) > blocker.line:
             reason = f"{problems(blocker)[0]}, so the weights of later layers cannot be found"
             found[blocker.line] = [blocker.locate(reason)]
-    _refuse(path, (problem for line in sorted(found) for problem in found[line]))
+    refuse(path, (problem for line in sorted(found) for problem in found[line]))
     if (floats := sum(array.size for arrays in wanted.values() for array in arrays)) > MAX_WEIGHT_FLOATS:
         raise ModelError(f"{path} has {floats} weights; expected at most {MAX_WEIGHT_FLOATS}")
 
@@ -83,29 +83,16 @@ def read(path: Path, weights: Path | None, outputs: Sequence[str] | None) -> Ncn
 
 
 def _read_layers(path: Path) -> list[Layer]:
-    with path.open("rb") as file:
-        data = file.read(MAX_PARAM_BYTES + 1)
-    if len(data) > MAX_PARAM_BYTES:
-        raise ModelError(f"{path} is longer than {MAX_PARAM_BYTES} bytes, which no .param is")
+    text = read_text(path, MAX_PARAM_BYTES, errors="backslashreplace")
     try:
-        return param.parse(data.decode(json.detect_encoding(data), errors="backslashreplace"))
+        return param.parse(text)
     except ModelError as error:
         raise ModelError(f"{path}, {error}") from None
-
-
-def _refuse(path: Path, found: Iterable[str]) -> None:
-    if lines := "".join(f"\n  {problem}" for problem in found):
-        raise ModelError(f"{path} cannot be translated:{lines}")
 
 
 def _layout(layers: Iterable[Layer]) -> Layout:
     stored = {layer.line: KINDS[layer.kind].arrays(layer) for layer in layers if layer.kind in KINDS}
     return {line: arrays for line, arrays in stored.items() if arrays}
-
-
-def _weights_beside(path: Path) -> Path | None:
-    candidates = (path.with_suffix(suffix) for suffix in (".bin", ".BIN", ".Bin"))
-    return next((candidate for candidate in candidates if candidate.exists()), None)
 
 
 def _output_names(path: Path, layers: Sequence[Layer], outputs: Sequence[str] | None) -> tuple[str, ...]:
