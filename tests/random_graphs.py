@@ -123,7 +123,8 @@ class GraphMaker:
 
     def branches(self, x):
         parts = [self.same_conv(x) for _ in range(self.random.randint(2, 3))]
-        return self.builder.concat([self.activation(part) if self.chance(0.3) else part for part in parts], 1)
+        y = self.builder.concat([self.activation(part) if self.chance(0.3) else part for part in parts], 1)
+        return self.builder.map(X + Y, self.affine(y), self.same_conv(x, y.shape[1])) if self.chance(0.3) else y
 
     def deconv(self, x):
         groups, window = self.groups(x), self.window()

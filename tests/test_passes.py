@@ -209,6 +209,12 @@ def test_an_activation_goes_back_through_a_concatenation_of_convolutions_only():
     assert kinds(net.optimized(net.norm(net.concat([net.layer(net.x)] * 2, 1)))) == "Conv Concat Elementwise"
 
 
+def test_a_residual_is_divided_among_concatenated_convolutions():
+    net = Net((2, 8, 5, 6))
+    y = net.map(X + Y, net.norm(net.concat([net.layer(net.x), net.layer(net.x)], 1)), net.x)
+    assert kinds(net.optimized(y)) == "Slice Conv Slice Conv Concat"
+
+
 def test_rearrangements_merge_and_cancel():
     net = Net()
     there_and_back = net.transpose(net.transpose(net.x, (0, 2, 3, 1)), (0, 3, 1, 2))

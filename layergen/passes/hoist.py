@@ -84,8 +84,11 @@ class _Move:
         match writer.op, operand.data:
             case ops.Reshape(), None if operand.shape == shape and source.shape[2:] == (1, 1):
                 # The residual of a `linear`. With one pixel, reshaping moves nothing in any layout.
-                self.nodes.append(Node(ops.Reshape(source.shape), (operand,), (Tensor(source.shape),), self.label))
-                return self.nodes[-1].outputs[0]
+                return self._view(ops.Reshape(source.shape), operand)
+            case ops.Concat(axis), None if operand.shape == shape:
+                ranges = [range(size) for size in shape]
+                ranges[axis] = range(start, start + source.shape[axis])
+                return self._view(ops.Slice(tuple(ranges)), operand)
             case ops.Reshape(), np.ndarray() as data:
                 data = _reshaped(data, shape, source.shape)
             case ops.Transpose(order), np.ndarray() as data:
@@ -100,6 +103,11 @@ class _Move:
             case _:
                 raise _BlockedError
         return Tensor(data.shape, data=data)
+
+    def _view(self, op: ops.Op, operand: Tensor) -> Tensor:
+        result = Tensor(op.infer(operand.shape))
+        self.nodes.append(Node(op, (operand,), (result,), self.label))
+        return result
 
 
 def _for_epilogue(operand: Tensor, image: Tensor) -> Tensor:
