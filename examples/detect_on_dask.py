@@ -28,6 +28,8 @@ PHOTOS_IN_FLIGHT = 64  # so that a large folder is never all in memory
 def detect(detector: lg.Detector, name: str, photo: bytes, threshold: float) -> dict[str, Any]:
     try:
         return {"photo": name, "objects": list(map(asdict, detector(Image.open(io.BytesIO(photo)), threshold)))}
+    except Image.UnidentifiedImageError:
+        return {"photo": name, "error": "not an image"}
     except (OSError, Image.DecompressionBombError, lg.ModelError) as error:
         return {"photo": name, "error": str(error)}
 

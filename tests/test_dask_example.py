@@ -28,5 +28,5 @@ def test_a_local_cluster_finds_what_one_process_finds(tmp_path):
     command = [sys.executable, EXAMPLE, CFG, tmp_path, "--threshold", "0.1"]
     finished = subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=120)
     results = {line["photo"]: line for line in map(json.loads, finished.stdout.splitlines())}
-    assert finished.returncode == 1 and "cannot identify image" in results.pop("broken.jpg")["error"]
+    assert finished.returncode == 1 and results.pop("broken.jpg")["error"] == "not an image"
     assert {name: line["objects"] for name, line in results.items()} == expected

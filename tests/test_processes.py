@@ -114,7 +114,8 @@ def test_pinned_threads_do_not_shrink_the_default():
 
 
 PEERS = {
-    "torch": "import torch; torch.set_num_threads(2); assert torch.ones(2**20).add(1).sum() == 2**21",
+    # PyTorch shares our workers, so its subnormal products show that their floating-point mode was restored.
+    "torch": "import torch; torch.set_num_threads(2); assert (torch.full([2**20], 1e-20) ** 2).view(torch.int32).all()",
     "ncnn": "import ncnn; assert ncnn.get_cpu_count() > 0",
 }
 
