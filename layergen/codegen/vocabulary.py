@@ -14,17 +14,6 @@ from importlib.resources import files
 from layergen.targets import Target
 
 COMMENT = r"/\*(?s:.*?)\*/"
-PIECE = re.compile(
-    rf"""(?P<blank>\n)
-    | (?P<comment>{COMMENT})\n
-    | (?P<include>\#include.*)\n
-    | (?P<word>
-        \#define(?:.*\\\n)*.*                  # a macro
-        | \w.*[;}}](?:[ ]*/\*.*\*/)?           # a definition on one line
-        | \w(?s:.*?)\n(?:\}}.*|.*\}};(?=\n(?![ ])))  # one that ends with a brace in the margin, or a table
-      )\n""",
-    re.VERBOSE,
-)
 NAME = re.compile(r"#define (\w+)|typedef\b.*?(\w+);$|.*?(\w+) ?[(\[=]", re.DOTALL)
 
 
@@ -102,17 +91,30 @@ def _shared_words() -> dict[str, Word]:
 
 
 def _parse(source: str) -> Iterator[Word]:
-    comment, start = "", 0
-    while start < len(source):
-        piece = PIECE.match(source, start)
-        assert piece, f"not a word: {source[start : start + 80]!r}"
-        start = piece.end()
-        if piece["include"]:
-            yield Word((), "", piece["include"])
-        elif piece["word"]:
-            yield Word(_names(piece["word"]), comment, piece["word"])
+    comment = ""
+    for piece in _pieces(source):
+        if piece.startswith("#include"):
+            yield Word((), "", piece)
+        elif re.sub(COMMENT, "", piece):
+            yield Word(_names(piece), comment, piece)
         else:
-            comment = piece["comment"] or ""
+            comment = piece
+
+
+def _pieces(source: str) -> Iterator[str]:
+    """The blank lines, comments, directives and definitions at the top level."""
+    lines: list[str] = []
+    for line in source.splitlines():
+        lines.append(line)
+        code = re.sub(COMMENT, "", "\n".join(lines)).strip()
+        if not code or code.startswith("#"):
+            complete = not code.endswith("\\")
+        else:
+            complete = code.endswith((";", "}")) and code.count("{") == code.count("}") and "/*" not in code
+        if complete:
+            yield "\n".join(lines).strip()
+            lines = []
+    assert not lines, f"{lines[0]!r} does not end"
 
 
 def _names(definition: str) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ static inline float vec_first(vec v) { return _mm512_cvtss_f32(v); }
 static inline ivec ivec_splat(int32_t x) { return _mm512_set1_epi32(x); }
 static inline ivec ivec_iota(void) { return _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15); }
 static inline ivec ivec_load(const int32_t *p) { return _mm512_loadu_si512(p); }
-/* Both wrap around. */
+/* Sums and products wrap around. */
 static inline ivec ivec_add(ivec a, ivec b) { return _mm512_add_epi32(a, b); }
 static inline ivec ivec_mul(ivec a, ivec b) { return _mm512_mullo_epi32(a, b); }
 
@@ -68,17 +68,16 @@ INLINE vec vec_load_every(const float *p, ptrdiff_t stride, vec_mask mask, vec f
     if (stride == 1)
         return vec_load_in(p, mask, fill);
     if (!known(stride >= 2 && stride <= 8))
-        return load_lane_by_lane(p, stride, mask, fill);
+        return load_lane_by_lane(p, stride, mask_bits(mask), fill);
 
     /* Whole vectors, masked down to the floats that are wanted and then permuted, beat a gather. */
-    typedef int32_t ints __attribute__((vector_size(64)));
     const int32_t step = (int32_t)stride;
-    const ints lanes = (ints)ivec_iota();
+    const vec_ints lanes = (vec_ints)ivec_iota();
     vec result = fill;
     UNROLL
     for (int part = 0; part < step; part++) {
-        const ints floats = lanes + part * LANES;
-        const ints lane_bits = (floats % step == 0) & (1 << floats / step);
+        const vec_ints floats = lanes + part * LANES;
+        const vec_ints lane_bits = (floats % step == 0) & (1 << floats / step);
         const vec_mask wanted = _mm512_test_epi32_mask((ivec)lane_bits, ivec_splat(mask));
         const vec loaded = _mm512_maskz_loadu_ps(wanted, displaced(p, part * LANES));
         const vec_mask served = vec_lanes((part * LANES + step - 1) / step, ((part + 1) * LANES + step - 1) / step);
@@ -93,7 +92,6 @@ static inline vec vec_mul(vec a, vec b) { return _mm512_mul_ps(a, b); }
 static inline vec vec_div(vec a, vec b) { return _mm512_div_ps(a, b); }
 static inline vec vec_sqrt(vec x) { return _mm512_sqrt_ps(x); }
 static inline vec vec_abs(vec x) { return _mm512_abs_ps(x); }
-static inline vec vec_neg(vec x) { return _mm512_xor_ps(x, vec_splat(-0.0f)); }
 static inline vec vec_floor(vec x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
 static inline vec vec_ceil(vec x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC); }
 static inline vec vec_trunc(vec x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC); }
@@ -103,17 +101,26 @@ static inline vec vec_round(vec x) { return _mm512_roundscale_ps(x, _MM_FROUND_T
 static inline vec vec_fma(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
 static inline vec vec_fnma(vec a, vec b, vec c) { return _mm512_fnmadd_ps(a, b, c); }
 
-/* The magnitude of x with the sign of y. */
-static inline vec vec_copysign(vec x, vec y)
+/* Whether a multiply-add is sure to round only once. */
+enum { FUSED = 1 };
+
+/* x * 2^n, and 2^n, for a whole n. */
+static inline vec vec_ldexp(vec x, vec n) { return _mm512_scalef_ps(x, n); }
+static inline vec vec_pow2(vec n) { return _mm512_scalef_ps(vec_splat(1), n); }
+
+/* Splits x into 2^exponent and the fraction that it returns, 0.75 to 1.5. The exponent of zero is -infinity, that of
+ * infinity is infinity, and for NaN or a negative x one of the parts is NaN. */
+static inline vec vec_frexp(vec x, vec *exponent)
 {
-    const ivec sign = ivec_splat(INT32_MIN);
-    return _mm512_castsi512_ps(_mm512_ternarylogic_epi32(_mm512_castps_si512(x), _mm512_castps_si512(y), sign, 0xd8));
+    const vec fraction = _mm512_getmant_ps(x, _MM_MANT_NORM_p75_1p5, _MM_MANT_SIGN_zero | _MM_MANT_SIGN_nan);
+    *exponent = vec_sub(_mm512_getexp_ps(x), _mm512_getexp_ps(fraction));
+    return fraction;
 }
 
 /* b if it beats a, else a: so a wins ties, a NaN in a stays and a NaN in b is skipped. */
 static inline vec vec_larger(vec a, vec b) { return _mm512_max_ps(b, a); }
 static inline vec vec_smaller(vec a, vec b) { return _mm512_min_ps(b, a); }
-/* b if it beats a or is NaN, else a. */
+/* NaN if either is; else b if it beats a, else a. */
 static inline vec vec_max(vec a, vec b) { return _mm512_mask_max_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a); }
 static inline vec vec_min(vec a, vec b) { return _mm512_mask_min_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a); }
 

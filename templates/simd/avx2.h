@@ -1,0 +1,175 @@
+/* The vector vocabulary in AVX2 and FMA. */
+
+typedef __m256 vec;
+typedef __m256i ivec;
+typedef __m256i vec_mask;
+enum { LANES = 8 };
+
+static inline vec vec_zero(void) { return _mm256_setzero_ps(); }
+static inline vec vec_splat(float x) { return _mm256_set1_ps(x); }
+static inline vec vec_iota(void) { return _mm256_setr_ps(0, 1, 2, 3, 4, 5, 6, 7); }
+static inline vec vec_load(const float *p) { return _mm256_loadu_ps(p); }
+static inline void vec_store(float *p, vec v) { _mm256_storeu_ps(p, v); }
+static inline float vec_first(vec v) { return _mm256_cvtss_f32(v); }
+
+static inline ivec ivec_splat(int32_t x) { return _mm256_set1_epi32(x); }
+static inline ivec ivec_iota(void) { return _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7); }
+static inline ivec ivec_load(const int32_t *p) { return _mm256_loadu_si256((const __m256i_u *)p); }
+/* Sums and products wrap around. */
+static inline ivec ivec_add(ivec a, ivec b) { return _mm256_add_epi32(a, b); }
+static inline ivec ivec_mul(ivec a, ivec b) { return _mm256_mullo_epi32(a, b); }
+
+static inline vec_mask vec_greater(vec a, vec b) { return (vec_mask)_mm256_cmp_ps(a, b, _CMP_GT_OQ); }
+static inline vec_mask vec_equal(vec a, vec b) { return (vec_mask)_mm256_cmp_ps(a, b, _CMP_EQ_OQ); }
+static inline vec_mask vec_is_nan(vec a) { return (vec_mask)_mm256_cmp_ps(a, a, _CMP_UNORD_Q); }
+static inline vec_mask ivec_less(ivec a, ivec b) { return _mm256_cmpgt_epi32(b, a); }
+static inline vec_mask mask_or(vec_mask a, vec_mask b) { return a | b; }
+static inline vec_mask mask_and(vec_mask a, vec_mask b) { return a & b; }
+static inline vec_mask mask_not(vec_mask a) { return ~a; }
+static inline int mask_any(vec_mask mask) { return _mm256_movemask_ps((vec)mask) != 0; }
+
+/* Bit i is set if the mask has lane i. */
+static inline unsigned mask_bits(vec_mask mask) { return (unsigned)_mm256_movemask_ps((vec)mask); }
+
+static inline vec vec_select(vec_mask mask, vec then, vec otherwise)
+{
+    return _mm256_blendv_ps(otherwise, then, (vec)mask);
+}
+
+/* The _n forms touch exactly n values, 0 to LANES. Other lanes load as zero. */
+INLINE vec vec_load_n(const float *p, int n)
+{
+    if (known(n == LANES))
+        return vec_load(p);
+    if (known(n == 4))
+        return _mm256_zextps128_ps256(_mm_loadu_ps(p));
+    return _mm256_maskload_ps(p, ivec_less(ivec_iota(), ivec_splat(n)));
+}
+INLINE void vec_store_n(float *p, vec v, int n)
+{
+    if (n == LANES) {
+        vec_store(p, v);
+        return;
+    }
+    /* In pieces, because AMD's masked store is microcoded. */
+    __m128 rest = _mm256_castps256_ps128(v);
+    if (n & 4) {
+        _mm_storeu_ps(p, rest);
+        rest = _mm256_extractf128_ps(v, 1);
+    }
+    if (n & 2) {
+        memcpy(p + (n & 4), &rest, 2 * sizeof(float));
+        rest = _mm_movehl_ps(rest, rest);
+    }
+    if (n & 1)
+        memcpy(p + (n & 6), &rest, sizeof(float));
+}
+
+/* Touches only the lanes of the mask; the others come from fill. */
+INLINE vec vec_load_in(const float *p, vec_mask mask, vec fill)
+{
+    if (known((mask[0] & mask[1] & mask[2] & mask[3]) == -1))
+        return vec_load(p);
+    return (vec)((ivec)_mm256_maskload_ps(p, mask) | ((ivec)fill & ~mask));
+}
+
+/* Lane i is p[i * stride]. Touches only the lanes of the mask; the others come from fill. */
+INLINE vec vec_load_every(const float *p, ptrdiff_t stride, vec_mask mask, vec fill)
+{
+    if (stride == 1)
+        return vec_load_in(p, mask, fill);
+    if (stride != 2)
+        return load_lane_by_lane(p, stride, mask_bits(mask), fill);
+    const vec low = _mm256_maskload_ps(p, (vec_mask)vec_zip_low((vec)mask, vec_zero()));
+    const vec high = _mm256_maskload_ps(displaced(p, LANES), (vec_mask)vec_zip_high((vec)mask, vec_zero()));
+    return (vec)((ivec)vec_even(low, high) | ((ivec)fill & ~mask));
+}
+
+static inline vec vec_add(vec a, vec b) { return _mm256_add_ps(a, b); }
+static inline vec vec_sub(vec a, vec b) { return _mm256_sub_ps(a, b); }
+static inline vec vec_mul(vec a, vec b) { return _mm256_mul_ps(a, b); }
+static inline vec vec_div(vec a, vec b) { return _mm256_div_ps(a, b); }
+static inline vec vec_sqrt(vec x) { return _mm256_sqrt_ps(x); }
+static inline vec vec_floor(vec x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
+static inline vec vec_ceil(vec x) { return _mm256_round_ps(x, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC); }
+static inline vec vec_trunc(vec x) { return _mm256_round_ps(x, _MM_FROUND_TO_ZERO | _MM_FROUND_NO_EXC); }
+static inline vec vec_round(vec x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+
+/* a * b + c, and c - a * b. */
+static inline vec vec_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
+static inline vec vec_fnma(vec a, vec b, vec c) { return _mm256_fnmadd_ps(a, b, c); }
+
+/* Whether a multiply-add is sure to round only once. */
+enum { FUSED = 1 };
+
+/* b if it beats a, else a: so a wins ties, a NaN in a stays and a NaN in b is skipped. */
+static inline vec vec_larger(vec a, vec b) { return _mm256_max_ps(b, a); }
+static inline vec vec_smaller(vec a, vec b) { return _mm256_min_ps(b, a); }
+/* NaN if either is; else b if it beats a, else a. */
+static inline vec vec_max(vec a, vec b) { return _mm256_or_ps(vec_larger(a, b), (vec)vec_is_nan(b)); }
+static inline vec vec_min(vec a, vec b) { return _mm256_or_ps(vec_smaller(a, b), (vec)vec_is_nan(b)); }
+
+/* The even and the odd lanes of a followed by b. */
+static inline vec vec_even(vec a, vec b)
+{
+    return (vec)_mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(a, b, 0x88), 0xd8);
+}
+static inline vec vec_odd(vec a, vec b)
+{
+    return (vec)_mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(a, b, 0xdd), 0xd8);
+}
+
+/* The first and the second half of a[0], b[0], a[1], b[1] and so on. */
+static inline vec vec_zip_low(vec a, vec b)
+{
+    return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x20);
+}
+static inline vec vec_zip_high(vec a, vec b)
+{
+    return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x31);
+}
+
+/* Lane i is lane lanes[i] of v, or of a followed by b. */
+static inline vec vec_permute(vec v, const int32_t *lanes) { return _mm256_permutevar8x32_ps(v, ivec_load(lanes)); }
+static inline vec vec_permute2(vec a, vec b, const int32_t *lanes)
+{
+    const vec_mask from_a = ivec_less(ivec_load(lanes), ivec_splat(LANES));
+    return vec_select(from_a, vec_permute(a, lanes), vec_permute(b, lanes));
+}
+
+/* Cuts v into groups of size lanes, a power of two, and fills each group with its own lane number lane. */
+INLINE vec vec_spread(vec v, int size, int lane)
+{
+    const ivec lanes = (ivec_iota() & ivec_splat(-size)) | ivec_splat(lane);
+    return known(size <= 4) ? _mm256_permutevar_ps(v, lanes) : _mm256_permutevar8x32_ps(v, lanes);
+}
+
+/* Lane i is lane i ^ distance of v, for a power of two below LANES. */
+INLINE vec vec_swap(vec v, int distance)
+{
+    switch (distance) {
+    case 1: return _mm256_permute_ps(v, 0xb1);
+    case 2: return _mm256_permute_ps(v, 0x4e);
+    default: return _mm256_permute2f128_ps(v, v, 1);
+    }
+}
+
+/* Exchanges lane j of v[i] with lane i of v[j]. */
+INLINE void vec_transpose(vec v[LANES])
+{
+    vec t[LANES];
+    UNROLL
+    for (int i = 0; i < LANES; i += 4) {
+        const vec low01 = _mm256_unpacklo_ps(v[i], v[i + 1]), low23 = _mm256_unpacklo_ps(v[i + 2], v[i + 3]);
+        const vec high01 = _mm256_unpackhi_ps(v[i], v[i + 1]), high23 = _mm256_unpackhi_ps(v[i + 2], v[i + 3]);
+        t[i] = _mm256_shuffle_ps(low01, low23, 0x44);
+        t[i + 1] = _mm256_shuffle_ps(low01, low23, 0xee);
+        t[i + 2] = _mm256_shuffle_ps(high01, high23, 0x44);
+        t[i + 3] = _mm256_shuffle_ps(high01, high23, 0xee);
+    }
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        v[i] = _mm256_permute2f128_ps(t[i], t[i + 4], 0x20);
+        v[i + 4] = _mm256_permute2f128_ps(t[i], t[i + 4], 0x31);
+    }
+}
