@@ -1,0 +1,108 @@
+"""What a program's C offers its callers, in the terms that the header and the entry points spell out."""
+
+from dataclasses import dataclass
+from math import prod
+
+from layergen.codegen.environment import offset
+from layergen.graph import Graph, Tensor
+from layergen.ops import Shape
+from layergen.signature import Port, Signature
+
+C_TYPES = {"float32": "float", "int32": "int32_t"}
+
+
+@dataclass(frozen=True)
+class Shipping:
+    """How an export differs from the C that the JIT runs."""
+
+    separate_weights: bool = False  # NAME_pack takes a layer's weight and bias, which the caller brings
+    embedded_weights: bool = False  # the header declares NAME_weights
+
+
+@dataclass(frozen=True)
+class Argument:
+    """An input or output of NAME_run."""
+
+    name: str
+    port: Port
+    layout: str
+    written: bool
+
+    @property
+    def element(self) -> str:
+        return C_TYPES[self.port.dtype]
+
+    @property
+    def declaration(self) -> str:
+        return f"{'' if self.written else 'const '}{self.element} *{self.name}"
+
+    @property
+    def size(self) -> int:
+        return prod(self.port.shape)
+
+    @property
+    def description(self) -> str:
+        order = f"in {self.layout} order" if len(self.port.shape) == 4 else "row-major"
+        return f"{self.element}{subscripts(self.port.shape)}, {order}"
+
+
+@dataclass(frozen=True)
+class Interface:
+    graph: Graph
+    signature: Signature
+    layout: str
+    shipping: Shipping | None
+
+    @property
+    def name(self) -> str:
+        return self.signature.name
+
+    @property
+    def prefix(self) -> str:
+        """Of the macros."""
+        return self.name.upper()
+
+    @property
+    def layer(self) -> str | None:
+        """The spec, if the program is one layer."""
+        labels = {node.label for node in self.graph.nodes}
+        return labels.pop() if len(labels) == 1 and "(" in self.graph.nodes[0].label else None
+
+    @property
+    def title(self) -> str:
+        return self.layer or "a neural network's forward pass"
+
+    @property
+    def arguments(self) -> list[Argument]:
+        sides = (("input", self.signature.inputs), ("output", self.signature.outputs))
+        return [
+            Argument(f"{side}{index}", port, self.layout, written=side == "output")
+            for side, ports in sides
+            for index, port in enumerate(ports)
+        ]
+
+    @property
+    def separate_weights(self) -> bool:
+        return bool(self.shipping and self.shipping.separate_weights)
+
+    @property
+    def weight_parameters(self) -> list[str]:
+        return ["weight", "bias"] if self.separate_weights else ["weights"]
+
+    @property
+    def weight_shapes(self) -> list[str]:
+        return [subscripts(tensor.shape) for tensor in self.graph.constants()]
+
+    def weight_addresses(self) -> dict[Tensor, str]:
+        """Where NAME_pack finds each constant."""
+        if self.separate_weights:
+            return dict(zip(self.graph.constants(), self.weight_parameters))
+        addresses, start = {}, 0
+        for tensor in self.graph.constants():
+            addresses[tensor] = "weights" + offset(start)
+            start += tensor.size
+        return addresses
+
+
+def subscripts(shape: Shape) -> str:
+    return "".join(f"[{size}]" for size in shape)

@@ -1,0 +1,22 @@
+"""Plans a backward pass. Every tensor stays in the caller's layout, since a copy would undo an addition to dx."""
+
+from layergen.graph import Graph
+from layergen.planning.chains import Stage
+from layergen.planning.choice import Chooser
+from layergen.planning.plan import Plan, outer_view
+from layergen.planning.steps import Place, Step
+
+
+def plan_gradient(graph: Graph, layout: str, chooser: Chooser) -> Plan:
+    """The graph's inputs and output are the C arguments of the same names."""
+    places = {
+        tensor: Place.fresh(outer_view(tensor.shape, layout), name)
+        for name, tensor in (graph.inputs | graph.outputs).items()
+    }
+    steps = []
+    for node in graph.nodes:
+        sources, (result,) = tuple(places[tensor] for tensor in node.inputs), node.outputs
+        destination = places.setdefault(result, Place.fresh(outer_view(result.shape, layout)))
+        problem = chooser.problem(node.op, tuple(source.view for source in sources), (destination.view,))
+        steps.append(Step(chooser.ranked(problem)[0], sources, (destination,), node.label))
+    return Plan(tuple(Stage((step,)) for step in steps), chooser)
