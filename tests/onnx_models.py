@@ -1,15 +1,11 @@
 """Small ONNX models for tests, and ways to run them."""
 
-import os
-
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
-from layergen.model import load
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import layergen as lg
 
 
 def node(operator, inputs="x", outputs="y", **attributes):
@@ -34,11 +30,11 @@ def make_model(nodes, shape, opset=18, outputs="y", **constants):
 
 def load_proto(proto, folder, **options):
     onnx.save(proto, folder / "model.onnx")
-    return load(folder / "model.onnx", **options)
+    return lg.load(folder / "model.onnx", **options)
 
 
 def evaluate(model, *arrays):
-    return model.graph({name: array.shape for name, array in zip(model.inputs, arrays)}).evaluate(arrays)
+    return model.graph({name: array.shape for name, array in zip(model.inputs, arrays, strict=True)}).evaluate(arrays)
 
 
 def run_onnxruntime(model, *arrays):

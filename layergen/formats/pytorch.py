@@ -3,6 +3,8 @@
 import io
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from layergen.errors import ModelError, SpecError
@@ -19,10 +21,6 @@ def from_torch(module: Any, example: Any) -> Model:
         import torch
     except ImportError:
         raise ModelError("from_torch needs PyTorch, which is not installed") from None
-    from layergen.formats.onnx import OnnxModel
-    from layergen.formats.onnx.parsing import parse
-    from layergen.formats.onnx.storage import Storage
-
     if not isinstance(module, torch.nn.Module):
         raise SpecError(f"module is a {type(module).__name__}; expected a torch.nn.Module")
     try:
@@ -30,26 +28,45 @@ def from_torch(module: Any, example: Any) -> Model:
         inputs = tuple(torch.asarray(x, dtype=torch.float32, requires_grad=False, copy=True) for x in given)
     except (TypeError, ValueError, RuntimeError) as error:
         raise SpecError(f"example is not a tensor or a tuple of tensors: {error}") from error
-    name = type(module).__name__
+    if not inputs or not all(x.ndim for x in inputs):
+        raise SpecError("example is empty or holds a plain number; expected a tensor or a tuple of tensors")
     modes = {part: part.training for part in module.modules()}
     try:
-        content = _export(module.eval(), inputs)
-    except Exception as error:  # the module's own code runs here
-        raise ModelError(f"cannot export {name}: {str(error).partition(chr(10))[0]}") from error
+        return _traced(module.eval(), inputs, resizable=True)
+    except (ModelError, SpecError):  # some layers, such as adaptive pools, can only be exported for known sizes
+        return _traced(module, inputs, resizable=False)
     finally:
         for part, training in modes.items():
             part.training = training
-    model = OnnxModel(name, parse(content, name, Storage()))
-    model.shapes = {label: tuple(x.shape) for label, x in zip(_names("input", len(inputs)), inputs)}
+
+
+def _traced(module: Any, inputs: tuple[Any, ...], *, resizable: bool) -> Model:
+    from layergen.formats.onnx import OnnxModel
+    from layergen.formats.onnx.parsing import parse
+    from layergen.formats.onnx.storage import Storage
+
+    name = type(module).__name__
+    shapes = {label: tuple(x.shape) for label, x in zip(_names("input", len(inputs)), inputs)}
+    try:
+        content = _export(module, inputs, resizable)
+    except Exception as error:  # the module's own code runs here
+        raise ModelError(f"cannot export {name}: {str(error).partition(chr(10))[0]}") from error
+    network = parse(content, name, Storage())
+    # The exporter leaves out inputs that nothing reads.
+    model = OnnxModel(
+        Path(name), replace(network, inputs=dict.fromkeys(shapes), types=dict.fromkeys(shapes, "float") | network.types)
+    )
+    model.shapes, model.resizable = dict(shapes), resizable
+    model.graph(shapes)  # whatever is unsupported shows now
     return model
 
 
-def _export(module: Any, inputs: tuple[Any, ...]) -> bytes:
+def _export(module: Any, inputs: tuple[Any, ...], resizable: bool) -> bytes:
     import torch
 
     names = _names("input", len(inputs))
+    free_axes = {name: [0, *range(2, x.ndim if resizable else 0)] for name, x in zip(names, inputs)}
     buffer = io.BytesIO()
-    outputs = _count_outputs(module, inputs)
     with warnings.catch_warnings(action="ignore"):
         # The TorchScript exporter needs no further package, and keeps a batch of 1 dynamic.
         torch.onnx.export(
@@ -59,8 +76,8 @@ def _export(module: Any, inputs: tuple[Any, ...]) -> bytes:
             dynamo=False,
             opset_version=OPSET,
             input_names=names,
-            output_names=_names("output", outputs),
-            dynamic_axes={name: {0: f"{name}_batch"} for name, x in zip(names, inputs) if x.ndim},
+            output_names=_names("output", _count_outputs(module, inputs)),
+            dynamic_axes=free_axes,
         )
     return buffer.getvalue()
 

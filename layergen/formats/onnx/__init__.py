@@ -1,15 +1,29 @@
 """ONNX files."""
 
+import mmap
 from collections.abc import Sequence
 from pathlib import Path
 
+from layergen.errors import ModelError
 from layergen.formats.onnx.model import OnnxModel
 from layergen.formats.onnx.parsing import parse
 from layergen.formats.onnx.storage import Storage
 
 __all__ = ["OnnxModel", "read"]
 
+MAX_FILE_BYTES = 2**31  # Protobuf's own limit
+
 
 def read(path: Path, weights: Path | None, outputs: Sequence[str] | None) -> OnnxModel:
     """`weights`, if given, stands in for the file of external data that the model names."""
-    return OnnxModel(path.stem, parse(path.read_bytes(), path.name, Storage(path, weights)), outputs)
+    size = path.stat().st_size
+    if not 0 < size <= MAX_FILE_BYTES:
+        raise ModelError(f"{path} has {size} bytes; expected an ONNX file of at most {MAX_FILE_BYTES}")
+    # Mapping the file saves a copy of the weights. Nothing refers to the map afterwards.
+    with (
+        path.open("rb") as file,
+        mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped,
+        memoryview(mapped) as content,
+    ):
+        network = parse(content, path.name, Storage(path, weights))
+    return OnnxModel(path, network, outputs)

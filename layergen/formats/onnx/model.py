@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from layergen.errors import ModelError, SpecError
+from layergen.formats.files import refuse
 from layergen.formats.onnx.network import Network
 from layergen.formats.onnx.scope import Scope
 from layergen.formats.onnx.support import find_faults
@@ -21,19 +23,23 @@ from layergen.ops import Shape
 class OnnxModel(Model):
     """Holds only what `outputs` need. `shapes` starts as the file's, and is what the model declares."""
 
-    def __init__(self, name: str, network: Network, outputs: Sequence[str] | None = None) -> None:
-        self.name = name
+    resizable = True  # whether sizes after the batch's may differ from `shapes`
+
+    def __init__(self, path: Path, network: Network, outputs: Sequence[str] | None = None) -> None:
+        self.name = path.stem
         self.outputs = network.body.outputs if outputs is None else _known(outputs, network)
         self.network = replace(network, body=network.body.pruned(self.outputs))
         self.shapes = dict(network.inputs)
-        if faults := find_faults(self.network):
-            raise ModelError(_listing(f"{name} cannot be loaded", faults))
+        refuse(path, find_faults(self.network))
 
     def declared_shapes(self) -> dict[str, DeclaredShape]:
         return dict(self.shapes)
 
     def translate(self, builder: Builder) -> None:
         shapes = {name: tensor.shape for name, tensor in builder.inputs.items()}
+        for name, shape in shapes.items():
+            if not self.resizable and shape[1:] != (self.shapes[name] or ())[1:]:
+                raise SpecError(f"the shape of {name} is {shape}; expected {self.shapes[name]}, at any batch size")
         scope = Scope(builder, self.network.opset, self._batches(shapes))
         translation = Translation(scope)
         values: dict[str, Any] = dict(builder.inputs)
@@ -41,8 +47,8 @@ class OnnxModel(Model):
         if translation.failures:
             misfit = shapes != self.shapes and not any(isinstance(e, ModelError) for _, e in translation.failures)
             heading = f"{self.name} cannot be compiled for inputs of shape {', '.join(map(str, shapes.values()))}"
-            faults = [f"{step}: {error}" for step, error in translation.failures]
-            raise (SpecError if misfit else ModelError)(_listing(heading, faults))
+            faults = "".join(f"\n  {step}: {error}" for step, error in translation.failures)
+            raise (SpecError if misfit else ModelError)(f"{heading}:{faults}")
         builder.named.update({name: value for name, value in values.items() if isinstance(value, Tensor)})
         for name in self.outputs:
             value = values[name]
@@ -59,13 +65,11 @@ class OnnxModel(Model):
 
 
 def _known(outputs: Sequence[str], network: Network) -> tuple[str, ...]:
+    if not outputs:
+        raise ModelError("outputs is empty; expected at least one name")
     names = {*network.inputs, *network.body.constants, *(name for step in network.body.steps for name in step.outputs)}
     for name in outputs:
         if not name or name not in names:
             similar = get_close_matches(str(name), names) or network.body.outputs
             raise ModelError(f"the model has no tensor named {name!r}; it has {', '.join(map(repr, similar))}, ...")
-    return tuple(outputs)
-
-
-def _listing(heading: str, faults: Sequence[str]) -> str:
-    return "\n  ".join([f"{heading}:", *faults])
+    return tuple(dict.fromkeys(outputs))

@@ -36,12 +36,11 @@ class Step:
         return [value for value in self.attributes.values() if isinstance(value, Block)]
 
     def reads(self) -> Iterator[str]:
-        """Its inputs, and every name that its branches use."""
+        """Its inputs, and what its branches take from outside."""
         yield from filter(None, self.inputs)
         for branch in self.branches:
-            yield from branch.outputs
-            for step in branch.steps:
-                yield from step.reads()
+            used = {*branch.outputs, *(name for step in branch.steps for name in step.reads())}
+            yield from sorted(used.difference(branch.constants, *(step.outputs for step in branch.steps)))
 
 
 @dataclass(frozen=True)

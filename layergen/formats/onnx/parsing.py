@@ -3,32 +3,30 @@
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
-from onnx import AttributeProto
 
 from layergen.errors import ModelError
+from layergen.formats.onnx.messages import proto
 from layergen.formats.onnx.network import Block, Network, Step, Unreadable
 from layergen.formats.onnx.storage import Storage, type_name
 from layergen.graph.source import DeclaredShape
 from layergen.limits import MAX_NODES
 
 OLDEST_OPSET = 7  # the first with NumPy's broadcasting
-NEWEST_OPSET = max(29, onnx.defs.onnx_opset_version())
+NEWEST_OPSET = 29
 STANDARD_DOMAINS = ("", "ai.onnx")
 
 
-def parse(content: bytes, name: str, storage: Storage) -> Network:
+def parse(content: bytes | memoryview, name: str, storage: Storage) -> Network:
     try:
-        model = onnx.ModelProto.FromString(content)
+        model = proto.ModelProto.FromString(content)
     except DecodeError:
         raise ModelError(f"{name} is damaged, cut short or not an ONNX file") from None
-    del content  # the weights are in memory three times otherwise
     opsets = [entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS]
     if not opsets or not model.graph.output:
         raise ModelError(f"{name} is empty, cut short or not an ONNX model: it declares no opset or no outputs")
     if not OLDEST_OPSET <= opsets[0] <= NEWEST_OPSET:
-        raise ModelError(f"{name} uses opset {opsets[0]}; expected {OLDEST_OPSET} to {NEWEST_OPSET}")
+        _require_known(opsets[0], name)
     graph = _flattened(model, name).graph
     body = _block(graph, storage)
     if storage.override and len(storage.locations) != 1:
@@ -38,7 +36,16 @@ def parse(content: bytes, name: str, storage: Storage) -> Network:
     return Network(opsets[0], body, inputs, types)
 
 
-def _flattened(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
+def _require_known(opset: int, name: str) -> None:
+    """A later opset is read if the onnx package knows it. Its new operators and attributes are refused by name."""
+    from onnx.defs import onnx_opset_version
+
+    newest = max(NEWEST_OPSET, onnx_opset_version())
+    if not OLDEST_OPSET <= opset <= newest:
+        raise ModelError(f"{name} uses opset {opset}; expected {OLDEST_OPSET} to {newest}")
+
+
+def _flattened(model: proto.ModelProto, name: str) -> proto.ModelProto:
     """With the model's own functions written out, once the result is known to be finite and within the limit."""
     bodies = {(body.domain, body.name, body.overload): _calls(body.node) for body in model.functions}
     sizes: dict[tuple, int] = {}
@@ -51,11 +58,12 @@ def _flattened(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
         raise ModelError(f"{name} has more than {MAX_NODES} nodes")
     if not bodies:
         return model
+    from onnx.checker import ValidationError
     from onnx.inliner import inline_local_functions
 
     try:
         return inline_local_functions(model)
-    except (RuntimeError, ValueError, IndexError, onnx.checker.ValidationError) as error:
+    except (RuntimeError, ValueError, IndexError, ValidationError) as error:
         raise ModelError(f"{name} has a damaged function: {error}") from None
 
 
@@ -69,7 +77,7 @@ def _calls(nodes: Any) -> list[tuple]:
     return calls
 
 
-def _block(graph: onnx.GraphProto, storage: Storage) -> Block:
+def _block(graph: proto.GraphProto, storage: Storage) -> Block:
     constants = {_text(tensor.name): storage.read(tensor) for tensor in graph.initializer}
     constants |= {_text(sparse.values.name): Unreadable("a sparse tensor") for sparse in graph.sparse_initializer}
     steps = _in_running_order([_step(node, storage) for node in graph.node])
@@ -88,7 +96,7 @@ def _in_running_order(steps: list[Step]) -> tuple[Step, ...]:
         raise ModelError(f"{steps[error.args[1][0]]} depends on its own result") from None
 
 
-def _step(node: onnx.NodeProto, storage: Storage) -> Step:
+def _step(node: proto.NodeProto, storage: Storage) -> Step:
     domain = "" if node.domain in STANDARD_DOMAINS else f"{_text(node.domain)}."
     inputs, outputs = tuple(map(_text, node.input)), tuple(map(_text, node.output))
     attributes = {_text(attribute.name): _attribute(attribute, storage) for attribute in node.attribute}
@@ -96,38 +104,38 @@ def _step(node: onnx.NodeProto, storage: Storage) -> Step:
     return Step(domain + _text(node.op_type), label, inputs, outputs, attributes)
 
 
-def _attribute(attribute: AttributeProto, storage: Storage) -> Any:
+def _attribute(attribute: proto.AttributeProto, storage: Storage) -> Any:
     match attribute.type:
-        case AttributeProto.INT:
+        case proto.AttributeProto.INT:
             return attribute.i
-        case AttributeProto.FLOAT:
+        case proto.AttributeProto.FLOAT:
             return attribute.f
-        case AttributeProto.STRING:
+        case proto.AttributeProto.STRING:
             return _text(attribute.s)
-        case AttributeProto.INTS:
+        case proto.AttributeProto.INTS:
             return tuple(attribute.ints)
-        case AttributeProto.FLOATS:
+        case proto.AttributeProto.FLOATS:
             return tuple(attribute.floats)
-        case AttributeProto.TENSOR:
+        case proto.AttributeProto.TENSOR:
             return storage.read(attribute.t)
-        case AttributeProto.GRAPH:
+        case proto.AttributeProto.GRAPH:
             branch = _block(attribute.g, storage)
             return branch.pruned(branch.outputs)
-    return Unreadable(f"of type {AttributeProto.AttributeType.Name(attribute.type).lower()}")
+    return Unreadable(f"of type {proto.AttributeProto.AttributeType.Name(attribute.type).lower()}")
 
 
-def _shape(value: onnx.ValueInfoProto) -> DeclaredShape:
+def _shape(value: proto.ValueInfoProto) -> DeclaredShape:
     """A dynamic axis is written as a name, as nothing, as 0 or as -1."""
     if not value.type.tensor_type.HasField("shape"):
         return None
     return tuple(axis.dim_value if axis.dim_value > 0 else None for axis in value.type.tensor_type.shape.dim)
 
 
-def _element_type(value: onnx.ValueInfoProto) -> str:
+def _element_type(value: proto.ValueInfoProto) -> str:
     kind = value.type.WhichOneof("value") or "tensor_type"
     if kind != "tensor_type":
         return kind.removesuffix("_type")
-    return type_name(value.type.tensor_type.elem_type or onnx.TensorProto.FLOAT)
+    return type_name(value.type.tensor_type.elem_type or proto.TensorProto.FLOAT)
 
 
 def _text(field: str | bytes) -> str:

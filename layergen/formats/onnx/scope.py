@@ -16,6 +16,7 @@ Value = Tensor | np.ndarray  # computed, or constant
 
 MAX_FOLDED_ELEMENTS = 2**27  # in one constant that the importer computes
 MAX_FOLDED_TOTAL = 2**30  # in all of them
+FLOPS_PER_FOLDED_ELEMENT = 16  # arithmetic counts towards the total, so that a small product cannot take hours
 
 
 class Scope(Builder):
@@ -46,11 +47,13 @@ class Scope(Builder):
 
     def add(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
         if all(tensor.data is not None for tensor in inputs):
-            self.reserve(op.infer(*(tensor.shape for tensor in inputs)))
+            shapes = [tensor.shape for tensor in inputs]
+            self.folded += op.flops(*shapes) // FLOPS_PER_FOLDED_ELEMENT
+            self.reserve(op.infer(*shapes))
         return super().add(op, *inputs)
 
     def rebatched(self, x: Value, shape: Sequence[int]) -> list[int]:
-        """A shape that the file gives to `x`, with the batch size that the exporter froze into it brought up to date."""
+        """A shape that the file gives to `x`, with the batch size asked for in place of the exporter's."""
         if self.batches and isinstance(x, Tensor) and (*shape[:1], *x.shape[:1]) == self.batches:
             return [x.shape[0], *shape[1:]]
         return list(shape)

@@ -6,20 +6,26 @@ from math import prod
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
 
 from layergen.errors import ModelError
+from layergen.formats.onnx.messages import proto
 from layergen.formats.onnx.network import Unreadable
 from layergen.limits import MAX_ELEMENTS, MAX_RANK
 
+# For each of ONNX's plain number types: how NumPy holds it, and the field that lists it where there is no raw data.
 NUMBER_TYPES = {
-    *("float", "double", "float16", "bfloat16", "bool"),
-    *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    "float": ("float32", "float_data"),
+    "double": ("float64", "double_data"),
+    "float16": ("float16", "int32_data"),
+    "int64": ("int64", "int64_data"),
+    **{name: (name, "int32_data") for name in ("bool", "int8", "int16", "int32", "uint8", "uint16")},
+    **{name: (name, "uint64_data") for name in ("uint32", "uint64")},
 }
 
 
 def type_name(code: int) -> str:
-    return TensorProto.DataType.Name(code).lower() if code in TensorProto.DataType.values() else f"type {code}"
+    types = proto.TensorProto.DataType
+    return types.Name(code).lower() if code in types.values() else f"type {code}"
 
 
 @dataclass
@@ -31,28 +37,28 @@ class Storage:
     locations: set[str] = field(default_factory=set)
     _arrays: dict[tuple, np.ndarray] = field(default_factory=dict)
 
-    def read(self, tensor: TensorProto) -> np.ndarray | Unreadable:
+    def read(self, tensor: proto.TensorProto) -> np.ndarray | Unreadable:
         kind, shape = type_name(tensor.data_type), tuple(tensor.dims)
         if kind not in NUMBER_TYPES:
             return Unreadable(f"a tensor of {kind}")
         try:
             if len(shape) > MAX_RANK or min(shape, default=0) < 0 or prod(shape) > MAX_ELEMENTS:
                 raise ValueError(f"expected at most {MAX_RANK} axes and {MAX_ELEMENTS} elements")
-            array = self._values(tensor, prod(shape)).reshape(shape)
+            return self._values(tensor, kind, prod(shape)).reshape(shape)
         except ValueError as error:
             raise ModelError(f"tensor {tensor.name!r} of shape {shape}: {error}") from None
-        return array.astype(np.float32) if kind == "bfloat16" else array
 
-    def _values(self, tensor: TensorProto, count: int) -> np.ndarray:
-        dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
-        if tensor.data_location == TensorProto.EXTERNAL:
+    def _values(self, tensor: proto.TensorProto, kind: str, count: int) -> np.ndarray:
+        dtype = np.dtype(NUMBER_TYPES[kind][0])
+        if tensor.data_location == proto.TensorProto.EXTERNAL:
             return self._external({entry.key: entry.value for entry in tensor.external_data}, dtype, count)
         if tensor.HasField("raw_data"):
             raw = tensor.raw_data  # every access makes a copy
             _require_length(len(raw), count * dtype.itemsize, "bytes")
             return np.frombuffer(raw, dtype)
-        _require_length(len(getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type))), count, "values")
-        return numpy_helper.to_array(tensor)
+        listed = np.array(getattr(tensor, NUMBER_TYPES[kind][1]))
+        _require_length(len(listed), count, "values")
+        return listed.astype(np.uint16).view(dtype) if kind == "float16" else listed.astype(dtype)
 
     def _external(self, entries: dict[str, str], dtype: np.dtype, count: int) -> np.ndarray:
         size = count * dtype.itemsize

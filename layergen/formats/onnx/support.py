@@ -91,9 +91,11 @@ def _step_faults(
     faults = [*_input_faults(step, operator, kinds), *_attribute_faults(step, operator)]
     if operator.outputs is not None and any(step.outputs[operator.outputs :]):
         faults.append(f"outputs after the first {operator.outputs} are not supported")
+    stored = [constants.get(name) for name in step.inputs]
+    unreadable = {name: value for name, value in zip(step.inputs, stored) if isinstance(value, Unreadable)}
+    faults += [f"its input {name!r} is {value.kind}, which is not supported" for name, value in unreadable.items()]
     yield from faults
     if operator.check and not faults:
-        stored = [constants.get(name) for name in step.inputs]
         yield from operator.check(step, stored, kinds.get(step.inputs[0]) is Kind.COMPUTED)
 
 

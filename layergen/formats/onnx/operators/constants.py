@@ -10,24 +10,10 @@ from layergen.errors import ModelError
 from layergen.formats.onnx.network import Block, Step
 from layergen.formats.onnx.scope import Scope, Value
 from layergen.formats.onnx.signatures import Flag, Floats, Ints, converts
+from layergen.formats.onnx.storage import NUMBER_TYPES, type_name
 from layergen.graph import Tensor
 from layergen.ops import X, call
 
-# By their numbers in TensorProto.DataType.
-CAST_TYPES = {
-    1: "float32",
-    2: "uint8",
-    3: "int8",
-    4: "uint16",
-    5: "int16",
-    6: "int32",
-    7: "int64",
-    9: "bool",
-    10: "float16",
-    11: "float64",
-    12: "uint32",
-    13: "uint64",
-}
 Rounding = Literal["up", "down", "nearest"]  # this and `saturate` bear only on 8-bit floats
 
 
@@ -74,17 +60,25 @@ def arange(
     return (start.item() + np.arange(count) * delta.item()).astype(start.dtype)
 
 
+@converts("CumSum")
+def cumulative_sum(
+    scope: Scope, x: np.ndarray, axis: int, /, *, exclusive: Literal[0] = 0, reverse: Literal[0] = 0
+) -> np.ndarray:
+    scope.reserve(x.shape)
+    return np.cumsum(x, axis, x.dtype)
+
+
 def _cast_faults(step: Step, stored: list[Any], computed: bool) -> Iterator[str]:
-    to = CAST_TYPES.get(step.attributes["to"])
-    if to is None:
-        yield f"to is {step.attributes['to']}, a type that is not supported"
-    elif computed and to not in ("float32", "bool"):
+    to = type_name(np.asarray(step.attributes["to"]).item())
+    if to not in NUMBER_TYPES:
+        yield f"to is {to}, which is not supported"
+    elif computed and to not in ("float", "bool"):
         yield f"to is {to}; a computed tensor can only be float32 or bool"
 
 
 @converts("Cast", check=_cast_faults)
 def cast(scope: Scope, x: Value, /, *, to: int, saturate: Flag = 1, round_mode: Rounding = "up") -> Value:
-    return _converted(scope, x, np.dtype(CAST_TYPES[to]))
+    return _converted(scope, x, np.dtype(NUMBER_TYPES[type_name(to)][0]))
 
 
 @converts("CastLike", values=1)

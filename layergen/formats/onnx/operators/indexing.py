@@ -111,7 +111,7 @@ def _box(cells: np.ndarray, shape: Ints) -> list[range]:
     """The range along each axis, for cells that list a whole block in order."""
     box = [range(first, last + 1) for first, last in zip(cells[0].tolist(), cells[-1].tolist())]
     sizes = tuple(map(len, box))
-    inside = all(0 <= kept.start and kept.stop <= size for kept, size in zip(box, shape))
+    inside = all(kept.start >= 0 and kept.stop <= size for kept, size in zip(box, shape))
     if not inside or prod(sizes) != len(cells) or (cells != np.argwhere(np.ones(sizes, bool)) + cells[0]).any():
         raise ModelError("indices that do not cover one block of the tensor, in order, are not supported")
     return box

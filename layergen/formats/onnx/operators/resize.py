@@ -1,5 +1,6 @@
 """Resize and Upsample. Coordinates are float32, as in ONNX Runtime: that decides which pixel is nearest at a tie."""
 
+from collections.abc import Callable
 from math import floor
 from typing import Literal
 
@@ -17,9 +18,10 @@ Transformation = Literal[
 Rounding = Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"]
 Policy = Literal["stretch", "not_larger", "not_smaller"]
 
-ROUNDINGS = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+HALF = np.float64(0.5 + 1e-6)  # a coordinate this close to halfway is a tie, as in ONNX Runtime
+ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "round_prefer_floor": lambda x: np.ceil(x - HALF),
+    "round_prefer_ceil": lambda x: np.floor(x + HALF),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -110,5 +112,6 @@ def _coordinates(transformation: Transformation, size: int, outputs: int, scale:
         case "pytorch_half_pixel" if outputs == 1:
             return index
         case "half_pixel_symmetric":
-            return (index + 0.5) / scale - 0.5 + (size - outputs / scale) / 2
+            offset = size / 2 * (1 - outputs / (np.float32(scale) * size))
+            return (offset + (index + np.float64(0.5)) / np.float32(scale) - 0.5).astype(np.float32)
     return (index + 0.5) / scale - 0.5

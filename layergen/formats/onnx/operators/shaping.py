@@ -21,8 +21,9 @@ def reshape(scope: Scope, x: Value, shape: Ints, /, *, allowzero: Flag = 0) -> V
         x.shape[axis] if size == 0 and not allowzero and axis < len(x.shape) else size
         for axis, size in enumerate(scope.rebatched(x, shape))
     ]
-    if -1 in sizes and prod(sizes):
-        sizes[sizes.index(-1)] = x.size // -prod(sizes)
+    known = prod(size for size in sizes if size != -1)
+    if -1 in sizes and known:
+        sizes[sizes.index(-1)] = x.size // known
     if prod(sizes) != x.size or min(sizes, default=0) < 0:
         raise SpecError(f"cannot reshape {x.shape} to {shape}")
     return scope.reshaped(x, sizes)

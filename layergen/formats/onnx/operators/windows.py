@@ -24,8 +24,10 @@ def _window_faults(step: Step, stored: list[Any], computed: bool) -> Iterator[st
         yield from _geometry_faults(step, weight.shape[2:])
     elif "kernel_shape" in step.attributes:
         yield from _geometry_faults(step, _numbers(step, "kernel_shape"))
-    if step.attributes.get("storage_order") and any(step.outputs[1:]):
+    if any(step.outputs[1:]) and step.attributes.get("storage_order"):
         yield "storage_order is 1; indices are only given in row-major order"
+    if any(step.outputs[1:]) and len(_numbers(step, "kernel_shape")) == 1:
+        yield "indices are only given over 2 spatial axes"
 
 
 def _numbers(step: Step, name: str) -> Ints:
@@ -165,8 +167,6 @@ def max_pool(
     image = scope.reshape(x, _planar(x.shape))
     window = _auto_padded(window, image, auto_pad)
     indices = any(scope.step.outputs[1:])
-    if indices and image is not x:
-        raise ModelError("indices are only supported over 2 spatial axes")
     results = scope.add(ops.MaxPool(_rounded_up(window, image) if ceil_mode else window, indices=indices), image)
     return tuple(_with_rank_of(scope, x, result) for result in results)
 
