@@ -1,6 +1,7 @@
 """The one Jinja environment, and the filters that spell values as C."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 
 import jinja2
@@ -32,6 +33,22 @@ def offset(count: int, unit: str = "") -> str:
     return f" {'+' if count > 0 else '-'} {size}"
 
 
+def prefixed(text: str, prefix: str) -> str:
+    return prefix + text
+
+
+def weighted_sum(terms: Sequence[tuple[float, str]]) -> str:
+    """The sum of coefficients times vectors, with a multiplication only where one is needed."""
+    (factor, first), *rest = sorted(terms, key=lambda term: term[0] != 1)
+    text = first if factor == 1 else f"vec_mul(vec_splat({float_literal(factor)}), {first})"
+    for factor, name in rest:
+        if abs(factor) == 1:
+            text = f"vec_{'add' if factor > 0 else 'sub'}({text}, {name})"
+        else:
+            text = f"vec_scale_add({float_literal(factor)}, {name}, {text})"
+    return text
+
+
 def statements(expr: Expr, args: list[str]) -> list[str]:
     """The body of a C function that returns `expr` of the vectors named `args`. Repeated parts are computed once."""
     distinct = list(dict.fromkeys(expr.walk()))
@@ -60,7 +77,8 @@ def environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    result.filters.update(comment=comment, float_literal=float_literal, offset=offset, statements=statements)
+    for function in (comment, float_literal, offset, prefixed, statements, weighted_sum):
+        result.filters[function.__name__] = function
     return result
 
 

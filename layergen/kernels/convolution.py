@@ -1,0 +1,141 @@
+"""What the convolution algorithms share: operands, the epilogue, panels of output channels and weight prefetching."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from layergen.kernels.base import Kernel, Problem, ceil_div, image_dimensions
+from layergen.kernels.costs import FMA_LATENCY, L2_RATE, stream_rate
+from layergen.kernels.view import View
+from layergen.ops import Conv, Window, X
+from layergen.targets import Target
+
+LINE_FLOATS = 16
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """What happens to a finished vector on its way to `result`, whose vectors run along `axis`."""
+
+    op: Conv | None
+    result: View
+    extras: tuple[View, ...]
+    axis: int
+
+    @property
+    def active(self) -> bool:
+        return self.op is not None and self.op.epilogue != X
+
+    @property
+    def fits(self) -> bool:
+        return all(view.runs_along(self.axis) for view in (self.result, *self.extras))
+
+    def dimensions(self) -> dict[str, int]:
+        dimensions = image_dimensions("OUT", self.result)
+        for index, view in enumerate(self.extras):
+            dimensions |= image_dimensions(f"EXTRA{index}", view)
+        return dimensions
+
+
+def epilogue_of(problem: Problem, axis: int) -> Epilogue:
+    if isinstance(problem.op, Conv):
+        return Epilogue(problem.op, problem.outputs[0], problem.inputs[problem.op.first_extra :], axis)
+    return Epilogue(None, problem.outputs[0], (), axis)
+
+
+def window_dimensions(window: Window) -> dict[str, int]:
+    y, x = window
+    return {
+        "KERNEL_H": y.kernel,
+        "KERNEL_W": x.kernel,
+        "STRIDE_H": y.stride,
+        "STRIDE_W": x.stride,
+        "DILATION_H": y.dilation,
+        "DILATION_W": x.dilation,
+        "PAD_TOP": y.before,
+        "PAD_LEFT": x.before,
+    }
+
+
+def window_title(name: str, window: Window) -> str:
+    return f"{name}{window.y.kernel}x{window.x.kernel}" + (f"s{window.x.stride}" if window.x.stride > 1 else "")
+
+
+def tile_shapes(target: Target, most_vectors: int) -> list[tuple[int, int]]:
+    """The register tiles that fit: the most scalars to splat for each number of vectors, which stay loaded."""
+    sizes = [vectors for vectors in (1, 2, 3, 4, 6) if vectors <= most_vectors]
+    shapes = [(min(14, (target.registers - 1 - vectors) // vectors), vectors) for vectors in sizes]
+    return [shape for shape in shapes if shape[0]]
+
+
+def tile_cycles(splats: int, vectors: int, *, split_loads: bool = False, from_l2: int = 0) -> float:
+    """For one step of a register tile's sum, which reads `from_l2` bytes that are not in L1."""
+    loads = splats + vectors * (1 + split_loads)
+    return max(splats * vectors / 2, loads / 2, FMA_LATENCY, from_l2 / L2_RATE) + 0.03 * loads + from_l2 / 700
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Output channels that one register tile computes. Within a group, `count` such panels follow `first`."""
+
+    first: int
+    count: int
+    channels: int
+    width: int  # the floats in one row of its packed weights
+
+
+@dataclass(frozen=True)
+class ConvKernel(Kernel[Conv]):
+    @property
+    def window(self) -> Window:
+        return self.op.window
+
+    @property
+    def group_inputs(self) -> int:
+        return self.problem.inputs[1].shape[1]
+
+    @property
+    def group_outputs(self) -> int:
+        return self.problem.inputs[1].shape[0] // self.op.groups
+
+    @property
+    def title(self) -> str:
+        return window_title("conv", self.window)
+
+    @property
+    def packed_inputs(self) -> range:
+        return range(1, self.op.first_extra)
+
+    @staticmethod
+    def cut_panels(channels: int, width: int, grain: int) -> list[Panel]:
+        full, rest = divmod(channels, width)
+        panels = [Panel(0, full, width, width), Panel(full, 1, rest, ceil_div(rest, grain) * grain)]
+        return [panel for panel in panels if panel.count and panel.channels]
+
+    @property
+    def streamed_floats(self) -> int:
+        """The packed weights that a run reads."""
+        return self.packed_floats
+
+    @cached_property
+    def cold_rate(self) -> float:
+        """Bytes a cycle at which the weights arrive the first time."""
+        growth = 4 * (self.streamed_floats - self.problem.inputs[1].size)
+        return stream_rate((self.problem.all_weight_bytes + growth) / self.problem.threads**0.5, self.target)
+
+    def with_weight_traffic(self, cycles: float, passes: int, working_set: float) -> float:
+        """Adds what prefetching cannot hide of reading the weights `passes` times."""
+        weight_bytes = 4 * self.streamed_floats
+        cold = weight_bytes / self.cold_rate if self.cold_rate < L2_RATE else 0
+        warm_rate = stream_rate(working_set, self.target)
+        warm = weight_bytes / warm_rate if warm_rate < L2_RATE else 0
+
+        def overlapped(traffic: float) -> float:
+            return max(cycles / passes, traffic) + 0.2 * min(cycles / passes, traffic)
+
+        return overlapped(max(cold, warm)) + (passes - 1) * overlapped(warm)
+
+    def prefetch_step(self, row_floats: int, uses: int) -> int:
+        """Floats to fetch ahead for each row of weights read, so that `uses` passes over a panel fetch the next."""
+        return ceil_div(row_floats, uses) if self.cold_rate < L2_RATE else 0

@@ -1,0 +1,252 @@
+"""Windows that slide over each channel alone: depthwise convolution, max pooling and average pooling.
+
+A tile is a column of outputs, one vector wide. It visits the window's columns in turn and loads each input row once
+for all the outputs that use it. Vectors run along the channels or along the row; only the loads differ.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
+from math import gcd
+from typing import Any
+
+from layergen.kernels.base import Kernel, Problem, Rows, ceil_div, image_dimensions, round_up
+from layergen.kernels.convolution import Epilogue, epilogue_of, window_dimensions, window_title
+from layergen.kernels.costs import FMA_LATENCY, expression_cycles
+from layergen.kernels.view import View
+from layergen.ops import AvgPool, Conv, MaxPool, Window
+
+AXES = {"channels": 1, "pixels": 3}
+MOST_COLUMN_KINDS = 4  # tile functions; a layer that needs more loops over the window's rows instead
+MOST_UNROLLED_ROWS = 16
+
+
+@dataclass(frozen=True)
+class Column:
+    """One tile function. For each output: the (tap, input row) pairs inside the image, and an average's divisor."""
+
+    outputs: tuple[tuple[tuple[int, int], ...], ...]
+    divisors: tuple[int, ...]
+
+    @property
+    def input_rows(self) -> list[int]:
+        return sorted({row for taps in self.outputs for _, row in taps})
+
+    @property
+    def taps(self) -> list[int]:
+        return sorted({tap for taps in self.outputs for tap, _ in taps})
+
+    def uses(self, row: int) -> list[tuple[int, int]]:
+        """The outputs that read an input row, each with its tap."""
+        return [(output, tap) for output, taps in enumerate(self.outputs) for tap, read in taps if read == row]
+
+    def pooled(self, extent: int) -> tuple[list[tuple[str, str, str]], list[str | None]]:
+        """How pooled rows combine into outputs: (result, upper, lower) steps, and each output's variable.
+
+        Windows are cut at multiples of `extent`, so that neighbours share their upper and lower parts.
+        """
+        steps: dict[str, tuple[str, str, str]] = {}
+
+        def combined(rows: list[int], whole: bool) -> str:
+            if len(rows) == 1:
+                return f"row{rows[0]}"
+            cuts = [i for i in range(1, len(rows)) if rows[i] // extent > rows[i - 1] // extent]
+            grows_down = rows[0] % extent == 0 or (
+                whole and rows[0] == self.input_rows[0] and rows[-1] % extent < extent - 1
+            )
+            cut = cuts[0] if cuts else len(rows) - 1 if grows_down else 1
+            name = f"rows{rows[0]}_{rows[-1]}"
+            if name not in steps:
+                steps[name] = (name, combined(rows[:cut], whole and not cuts), combined(rows[cut:], False))
+            return name
+
+        results = [combined([row for _, row in taps], True) if taps else None for taps in self.outputs]
+        return list(steps.values()), results
+
+
+@dataclass(frozen=True)
+class Sliding(Kernel[Conv | MaxPool | AvgPool]):
+    along: str  # what the vectors run along: "channels" or "pixels"
+    height: int  # outputs in a tile; 0 for a single one that loops over the window's rows
+    block: int  # vectors of channels to take across a row before the next ones
+
+    algorithm = "sliding"
+
+    @classmethod
+    def candidates(cls, problem: Problem[Any]) -> Iterator[Kernel[Any]]:
+        op, image, result = problem.op, problem.inputs[:1], problem.outputs[0]
+        depthwise = isinstance(op, Conv) and op.groups == image[0].shape[1] == result.shape[1]
+        if not (depthwise or isinstance(op, AvgPool) or (isinstance(op, MaxPool) and not op.indices)):
+            return
+        for along, axis in AXES.items():
+            if image[0].runs_along(axis) and epilogue_of(problem, axis).fits:
+                outline = cls(problem, along, 0, 1)
+                unrolled = [replace(outline, height=height) for height in outline._heights()]
+                for kernel in [k for k in unrolled if len(k.columns) <= MOST_COLUMN_KINDS] or [outline]:
+                    yield from (replace(kernel, block=block) for block in outline._blocks())
+
+    def _heights(self) -> set[int]:
+        y, outputs = self.window.y, self.problem.outputs[0].shape[2]
+        if y.kernel > MOST_UNROLLED_ROWS:
+            return set()
+        spare = self.target.registers - 4
+        if isinstance(self.op, Conv):
+            most = min(14, spare - y.kernel * (2 if self.paired else 1))
+        else:
+            most = max(1, (spare - y.extent) // y.stride + 1, 4 if y.kernel > 5 else 1)
+        rows = self.problem.band_rows or outputs
+        heights = {ceil_div(rows, ceil_div(rows, max(1, min(limit, most)))) for limit in (2, 4, 8, 14, most)}
+        if not isinstance(self.op, Conv) and y.stride == 1 and rows <= spare:
+            heights.add(rows)
+        return heights
+
+    def _blocks(self) -> set[int]:
+        vectors = self.target.vectors(self.image.shape[1])
+        return {1} if self.along == "pixels" else {vectors, ceil_div(vectors, ceil_div(vectors, 4))}
+
+    @property
+    def window(self) -> Window:
+        return self.op.window
+
+    @property
+    def image(self) -> View:
+        return self.problem.inputs[0]
+
+    @cached_property
+    def epilogue(self) -> Epilogue:
+        return epilogue_of(self.problem, AXES[self.along])
+
+    @property
+    def kind(self) -> str:
+        return {Conv: "depthwise", MaxPool: "maxpool", AvgPool: "avgpool"}[type(self.op)]
+
+    @property
+    def title(self) -> str:
+        return window_title(self.kind, self.window)
+
+    @property
+    def exact(self) -> bool:
+        return isinstance(self.op, MaxPool)
+
+    @property
+    def paired(self) -> bool:
+        """Whether two vectors of a row hold a pair of taps, in their even and their odd lanes."""
+        return self.along == "pixels" and (self.window.x.stride, self.window.x.dilation) == (2, 1)
+
+    @property
+    def tile_rows(self) -> int:
+        return max(1, self.height)
+
+    @property
+    def row_groups(self) -> int:
+        return ceil_div(self.problem.outputs[0].shape[2], self.tile_rows)
+
+    @cached_property
+    def _runs(self) -> list[tuple[Column, int]]:
+        """From the top, each kind of tile and the row group at which it ends."""
+        y, (_, _, outputs, _) = self.window.y, self.problem.outputs[0].shape
+        divisors = self.op.divisors(self.image.shape)[0].tolist() if isinstance(self.op, AvgPool) else []
+
+        def interior(group: int) -> bool | tuple[int]:
+            last = (group + 1) * self.height - 1
+            inside = y.position(group * self.height) >= 0 and y.position(last, y.kernel - 1) < self.image.shape[2]
+            return (inside and last < outputs and not self._count_varies(divisors, group)) or (group,)
+
+        def column(group: int) -> Column:
+            first = group * self.height
+            rows, top = range(first, min(first + self.height, outputs)), y.position(first)
+            taps = [[(tap, y.position(row, tap)) for tap in range(y.kernel)] for row in rows]
+            inside = [tuple((tap, row - top) for tap, row in each if 0 <= row < self.image.shape[2]) for each in taps]
+            return Column(tuple(inside), tuple(divisors[rows.start : rows.stop]))
+
+        alike = [list(groups) for _, groups in groupby(range(self.row_groups), interior)]
+        return [(column(groups[0]), groups[-1] + 1) for groups in alike[: MOST_COLUMN_KINDS + 1]]
+
+    def _count_varies(self, divisors: list[int], group: int) -> bool:
+        return any(count != self.window.y.kernel for count in divisors[group * self.height : (group + 1) * self.height])
+
+    @property
+    def columns(self) -> list[tuple[Column, int]]:
+        return self._runs if self.height else []
+
+    @property
+    def blocks(self) -> int:
+        channels = self.image.shape[1]
+        return channels if self.along == "pixels" else ceil_div(self.target.vectors(channels), self.block)
+
+    @property
+    def units(self) -> int:
+        return self.image.shape[0] * self.row_groups * (1 if self.problem.band_rows else self.blocks)
+
+    @property
+    def rows(self) -> Rows | None:
+        return Rows(self.tile_rows, self.window.y) if self.problem.band_rows else None
+
+    @property
+    def packed_inputs(self) -> range:
+        return range(1, self.op.first_extra) if isinstance(self.op, Conv) else range(0)
+
+    @property
+    def packed_floats(self) -> int:
+        width = self.target.lanes if self.along == "channels" else 1
+        return round_up(self.image.shape[1], width) * (1 + self.window.taps) if isinstance(self.op, Conv) else 0
+
+    @property
+    def columns_clipped(self) -> bool:
+        x = self.window.x
+        return x.before > 0 or x.position(self.problem.outputs[0].shape[3] - 1, x.kernel - 1) >= self.image.shape[3]
+
+    @property
+    def fetches_ahead(self) -> bool:
+        return (
+            not self.problem.band_rows and 4 * (self.image.size + self.problem.outputs[0].size) > 0.7 * self.target.l2
+        )
+
+    def estimate(self) -> float:
+        batch, channels, height, width = self.problem.outputs[0].shape
+        y, x = self.window
+        rows = min(self.tile_rows * y.kernel, (self.tile_rows - 1) * y.stride + y.extent, self.image.shape[2])
+        if self.along == "pixels":
+            load = 0.75 if self.paired else 1 if x.stride == 1 else self.target.lanes / 2
+            tiles = channels * self.target.vectors(width)
+        else:
+            load, tiles = 0.5, self.target.vectors(channels) * width
+        if isinstance(self.op, Conv):
+            tap = max(self.tile_rows * y.kernel / 2, rows * load + y.kernel / 2, y.kernel * FMA_LATENCY / 2)
+            closing = self.tile_rows * (1 + len(self.epilogue.extras) + expression_cycles(self.op.epilogue))
+        else:
+            combine = 1 if isinstance(self.op, MaxPool) and not self.op.skip_nan else 0.5
+            tap, closing = rows * max(load, combine), self.tile_rows * (1 + combine * min(3, y.kernel - 1)) + y.kernel
+        # Rows a multiple of 4 KiB apart fall in the same set of L1, and then every tap reads from L2.
+        sets = 1024 // max(16, gcd(self.image.strides[2], 1024))
+        column_bytes = (rows * x.extent + self.tile_rows) * self.block * self.target.vector_bytes
+        thrashes = (rows + self.tile_rows) / sets > 10 or column_bytes > self.target.l1
+        from_l2 = 0.5 * rows * (2 * x.kernel if thrashes else min(x.stride, x.kernel))
+        streams = 0.1 * max(0, rows + self.tile_rows - 16) * self.tile_rows * self.fetches_ahead
+        return batch * self.row_groups * tiles * (x.kernel * (tap + 2) + closing + from_l2 + streams + 8)
+
+    def dimensions(self) -> dict[str, int]:
+        dimensions = {
+            **image_dimensions("IN", self.image),
+            **self.epilogue.dimensions(),
+            **window_dimensions(self.window),
+            "TILE_H": self.tile_rows,
+            "ROW_GROUPS": self.row_groups,
+            "BLOCKS": self.blocks,
+            "BLOCK_C": self.block * self.target.lanes,
+            "FILTER": 1 + self.window.taps,
+        }
+        if isinstance(self.op, AvgPool):
+            for side, size, (before, after) in zip("HW", self.image.shape[2:], self.op.counted):
+                dimensions |= {f"COUNT_FROM_{side}": -before, f"COUNT_TO_{side}": size + after}
+        return dimensions
+
+    def describe(self) -> str:
+        text = f"sliding window, vectors along {self.along}, tiles of {self.tile_rows} rows"
+        return text + (f", {self.block} vectors of channels at a time" if self.along == "channels" else "")
+
+
+ALGORITHMS = [Sliding]

@@ -1,0 +1,338 @@
+"""Winograd convolution over channels-last images.
+
+For each block of tiles: transform the inputs, multiply point by point with the transformed weights, transform back.
+A stride splits the input into phases that act as further channels; a dilation interleaves the tiles.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+from layergen.kernels.base import Kernel, Problem, Rows, ceil_div, image_dimensions, round_up
+from layergen.kernels.convolution import (
+    LINE_FLOATS,
+    ConvKernel,
+    Epilogue,
+    Panel,
+    epilogue_of,
+    tile_cycles,
+    tile_shapes,
+    window_dimensions,
+)
+from layergen.kernels.costs import expression_cycles
+from layergen.kernels.toom_cook import Transform, output_sizes, transform
+from layergen.ops import Axis, Conv
+
+NOISE_LIMIT = 700  # of `noise`; keeps the error below half of the 5e-5 that is promised
+TILINGS_KEPT = 5  # tile sizes that get the full estimate
+FETCH_DISTANCE = 4096  # floats; the least by which prefetches run ahead of the weights in use
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How tiles cover one axis of the output."""
+
+    axis: Axis
+    size: int  # outputs in a tile
+    outputs: int
+
+    @property
+    def transform(self) -> Transform:
+        return transform(self.size, ceil_div(self.axis.kernel, self.axis.stride))
+
+    @property
+    def phases(self) -> int:
+        return min(self.axis.stride, self.axis.kernel)
+
+    @property
+    def full_phases(self) -> int:
+        """Those that have the last tap. The others are zero at infinity, where they are skipped."""
+        return (self.axis.kernel - 1) % self.axis.stride + 1
+
+    @property
+    def products(self) -> int:
+        return (self.transform.size - 1) * self.phases + self.full_phases
+
+    @property
+    def count(self) -> int:
+        full, rest = divmod(self.outputs, self.size * self.axis.dilation)
+        return full * self.axis.dilation + min(rest, self.axis.dilation)
+
+
+@dataclass(frozen=True)
+class Winograd(ConvKernel):
+    height: int  # of a tile, in outputs
+    width: int
+    splats: int  # tiles in a register tile
+    vectors: int
+    block: int  # tiles that share one pass over the weights
+    parts: int  # how many ways the output channels are shared among threads
+
+    algorithm = "winograd"
+    family = "winograd"
+
+    @classmethod
+    def candidates(cls, problem: Problem[Any]) -> Iterator[Kernel[Any]]:
+        if not isinstance(problem.op, Conv) or not (problem.inputs[0].channels_last and epilogue_of(problem, 1).fits):
+            return
+        window = problem.op.window
+        taps = [ceil_div(axis.kernel, axis.stride) for axis in window]
+        if taps == [1, 1] or any(axis.stride > 2 or (axis.stride > 1 and axis.dilation > 1) for axis in window):
+            return
+        outlines = [cls(problem, height, width, 1, 1, 1, 1) for height, width in product(*map(output_sizes, taps))]
+        accurate = [outline for outline in outlines if outline.noise <= NOISE_LIMIT]
+        for outline in sorted(accurate, key=cls._rough_cycles)[:TILINGS_KEPT]:
+            yield from outline._schedules()
+
+    def _schedules(self) -> Iterator[Winograd]:
+        target, threads = self.target, self.problem.threads
+        tiles = self.tiles_per_call
+        for most, vectors in tile_shapes(target, target.vectors(self.panel_span)):
+            for parts in {1, min(threads, ceil_div(self.out_channels, vectors * target.lanes))}:
+                share = ceil_div(tiles * parts, threads)
+                fitting = range(most, most * 5 // 8, -1)
+                splats = min(share, min(fitting, key=lambda n: round_up(share, n) * tile_cycles(n, vectors) / n))
+                tiled = replace(self, splats=splats, vectors=vectors, parts=parts)
+                tile_bytes = 4 * self.points * (self.depth + vectors * target.lanes)
+                limits = {target.l2 // divisor // tile_bytes for divisor in (1, 2, 6)}
+                blocks = {round_up(ceil_div(share, ceil_div(share, max(limit, splats))), splats) for limit in limits}
+                yield from (replace(tiled, block=block) for block in blocks)
+
+    # Tiles.
+
+    @cached_property
+    def tilings(self) -> tuple[Tiling, Tiling]:
+        _, _, height, width = self.problem.outputs[0].shape
+        return Tiling(self.window.y, self.height, height), Tiling(self.window.x, self.width, width)
+
+    @cached_property
+    def points(self) -> int:
+        y, x = self.tilings
+        return y.transform.size * x.transform.size
+
+    @cached_property
+    def products(self) -> int:
+        """Multiplications for one tile and one pair of channels."""
+        y, x = self.tilings
+        return y.products * x.products
+
+    @cached_property
+    def tile_count(self) -> int:
+        y, x = self.tilings
+        return self.problem.outputs[0].shape[0] * y.count * x.count
+
+    @property
+    def tiles_per_call(self) -> int:
+        if self.problem.band_rows:
+            return ceil_div(self.problem.band_rows, self.height) * self.tilings[1].count
+        return self.tile_count
+
+    @property
+    def unit_tiles(self) -> int:
+        return self.tilings[1].count if self.problem.band_rows else self.splats
+
+    @property
+    def units(self) -> int:
+        return self.parts * ceil_div(self.tile_count, self.unit_tiles)
+
+    @property
+    def rows(self) -> Rows | None:
+        return Rows(self.height, self.window.y) if self.problem.band_rows and self.window.y.dilation == 1 else None
+
+    @property
+    def noise(self) -> float:
+        """In proportion to the rounding error, which grows with the root of a sum's length."""
+        y, x = self.tilings
+        return y.transform.noise * x.transform.noise * (self.group_inputs * y.phases * x.phases + 24) ** 0.5
+
+    # Channels.
+
+    @property
+    def epilogue(self) -> Epilogue:
+        return epilogue_of(self.problem, 1)
+
+    @property
+    def in_channels(self) -> int:
+        return self.problem.inputs[0].shape[1]
+
+    @property
+    def out_channels(self) -> int:
+        return self.problem.outputs[0].shape[1]
+
+    @cached_property
+    def narrow(self) -> bool:
+        """Whether several groups share each vector, their inputs and outputs in the same lanes."""
+        size, lanes = self.group_inputs, self.target.lanes
+        return self.op.groups > 1 and size == self.group_outputs and size < lanes and lanes % size == 0
+
+    @property
+    def panel_span(self) -> int:
+        """The output channels that are cut into panels together."""
+        return self.out_channels if self.narrow else self.group_outputs
+
+    @cached_property
+    def panels(self) -> list[Panel]:
+        return self.cut_panels(self.panel_span, self.vectors * self.target.lanes, self.target.lanes)
+
+    @property
+    def spans(self) -> int:
+        return self.out_channels // self.panel_span
+
+    @cached_property
+    def span_vectors(self) -> int:
+        return self.target.vectors(self.panel_span)
+
+    @property
+    def run_pixels(self) -> int:
+        """How many column phases lie side by side in memory, and so go through the transform together."""
+        return self.tilings[1].phases if self.problem.inputs[0].strides[3] == self.in_channels else 1
+
+    @property
+    def ragged_run(self) -> bool:
+        return self.run_pixels * self.in_channels % self.target.lanes != 0
+
+    @property
+    def strided(self) -> bool:
+        return any(axis.stride > 1 for axis in self.window)
+
+    @cached_property
+    def depth(self) -> int:
+        """The floats of one tile at one point: every phase's channels, and room for the last vector's spare lanes."""
+        y, x = self.tilings
+        run, lanes = self.run_pixels * self.in_channels, self.target.lanes
+        floats = round_up(y.phases * x.phases * self.in_channels + -run % lanes, lanes)
+        return floats + (LINE_FLOATS if floats % 512 == 0 else 0)  # off a power of two, to spread over L1
+
+    # Memory.
+
+    @property
+    def input_pitch(self) -> int:
+        return _odd_lines(self.block * self.depth)
+
+    @property
+    def product_pitch(self) -> int:
+        return _odd_lines(self.block * self.panels[0].width)
+
+    @property
+    def scratch_floats(self) -> int:
+        return self.points * (self.input_pitch + self.product_pitch)
+
+    @cached_property
+    def transformed_floats(self) -> int:
+        return self.spans * self.span_vectors * self.target.lanes * self.group_inputs * self.products
+
+    @property
+    def streamed_floats(self) -> int:
+        return self.transformed_floats
+
+    @property
+    def packed_floats(self) -> int:
+        plain_rows = 1 + self.group_inputs * self.window.taps
+        return self.transformed_floats + self.spans * self.span_vectors * self.target.lanes * plain_rows
+
+    @property
+    def ahead(self) -> int:
+        return self.prefetch_step(self.panels[0].width, self.block // self.splats)
+
+    # Cost.
+
+    def _transform_cycles(self) -> tuple[float, float]:
+        """For one tile: all of its input, and all of its output."""
+        y, x = self.tilings
+        down, across = y.transform, x.transform
+        operations = down.size * across.input_operations + across.size * down.input_operations
+        vectors = y.phases * x.phases // self.run_pixels * self.target.vectors(self.run_pixels * self.in_channels)
+        inward = vectors * (0.35 * operations + 2.2 * self.points + 25)
+        operations = across.size * down.output_operations + self.height * across.output_operations
+        finishing = 1.2 + len(self.epilogue.extras) + expression_cycles(self.op.epilogue)
+        outward = 0.35 * operations + 1.2 * self.points + self.height * self.width * finishing + 25
+        return inward, self.spans * self.span_vectors * outward
+
+    def _rough_cycles(self) -> float:
+        multiply = self.tile_count * self.transformed_floats / self.target.lanes / 2
+        passes = ceil_div(self.tile_count, self.tiles_per_call)
+        multiply = self.with_weight_traffic(multiply, passes, 4 * self.transformed_floats)
+        return multiply + self.tile_count * sum(self._transform_cycles())
+
+    def estimate(self) -> float:
+        target, terms = self.target, self.group_inputs * self.products / self.points
+        calls = max(ceil_div(self.tile_count, self.tiles_per_call), 1)
+        if self.parts == 1:
+            calls = max(calls, min(self.problem.threads, self.units))
+        tiles = self.tiles_per_call if self.problem.band_rows else ceil_div(self.tile_count, calls)
+        uses = self.block // self.splats
+        multiply = 0.0
+        for panel in self.panels:
+            vectors = target.vectors(panel.width)
+            weights_stay = 4 * terms * panel.width < 0.7 * target.l1
+            from_l2 = 4 * panel.width // (uses if weights_stay else 1) + 4 * self.splats
+            step = tile_cycles(self.splats, vectors, from_l2=from_l2) * (1.6 if self.narrow else 1)
+            multiply += panel.count * (terms * step + 0.6 * self.splats * vectors + 10)
+        multiply *= self.spans * self.points * calls * ceil_div(tiles, self.splats)
+        scratch_bytes, weight_bytes = 4 * self.scratch_floats, 4 * self.transformed_floats
+        passes = calls * ceil_div(tiles, self.block)
+        multiply = self.with_weight_traffic(multiply, passes, weight_bytes / self.parts + scratch_bytes)
+        inward, outward = self._transform_cycles()
+        spill = min(1.0, max(0.0, scratch_bytes / target.l2 - 0.5))
+        return multiply * (1 + 0.15 * spill) + self.tile_count * (self.parts * inward + outward) * (1 + spill)
+
+    def dimensions(self) -> dict[str, int]:
+        image, (y, x), panel = self.problem.inputs[0], self.tilings, self.panels[0]
+        span_panels = sum(panel.count for panel in self.panels)
+        return {
+            **image_dimensions("IN", image),
+            **self.epilogue.dimensions(),
+            **window_dimensions(self.window),
+            "READ_H": min(image.shape[2], y.axis.position(y.outputs - 1, y.axis.kernel - 1) + 1),
+            "READ_W": min(image.shape[3], x.axis.position(x.outputs - 1, x.axis.kernel - 1) + 1),
+            "GROUP_IN": self.group_inputs,
+            "GROUP_OUT": self.group_outputs,
+            "TILE_H": self.height,
+            "TILE_W": self.width,
+            "POINTS_H": y.transform.size,
+            "POINTS_W": x.transform.size,
+            "TAPS_H": y.transform.taps,
+            "TAPS_W": x.transform.taps,
+            "PHASES_H": y.phases,
+            "PHASES_W": x.phases,
+            "TILES_H": y.count,
+            "TILES_W": x.count,
+            "TILES": self.tile_count,
+            "UNIT_TILES": self.unit_tiles,
+            "PART_UNITS": self.units // self.parts,
+            "BLOCK": self.block,
+            "RUN": self.run_pixels * self.in_channels,
+            "DEPTH": self.depth,
+            "INPUT_PITCH": self.input_pitch,
+            "PRODUCT_PITCH": self.product_pitch,
+            "PARTS": self.parts,
+            "PANELS": self.spans * span_panels,
+            "GROUP_PANELS": span_panels,
+            "PANEL_C": panel.width,
+            "PANEL_ROWS": self.group_inputs * self.products,
+            "PLAIN_ROWS": 1 + self.group_inputs * self.window.taps,
+            "GROUP_WIDTH": self.span_vectors * self.target.lanes,
+            "TRANSFORMED_FLOATS": self.transformed_floats,
+            "AHEAD": self.ahead,
+            "FETCH_DISTANCE": max(FETCH_DISTANCE, self.group_inputs * y.phases * x.phases * panel.width),
+        }
+
+    def describe(self) -> str:
+        y, x = (tiling.transform for tiling in self.tilings)
+        text = (
+            f"Winograd F({y.outputs}x{x.outputs}, {y.taps}x{x.taps}), blocks of {self.block} tiles, "
+            f"{self.splats} tiles by {self.panels[0].channels} channels in registers"
+        )
+        return text + (f", channels in {self.parts} parts" if self.parts > 1 else "")
+
+
+def _odd_lines(floats: int) -> int:
+    """At least `floats`, in an odd number of cache lines: buffers that far apart never compete for the same sets."""
+    return (ceil_div(floats, LINE_FLOATS) | 1) * LINE_FLOATS
+
+
+ALGORITHMS = [Winograd]

@@ -1,0 +1,20 @@
+/* Fills count floats from row[start] onwards, reading zeros outside row[0] to row[length - 1]. */
+static inline void copy_padded(float *to, ptrdiff_t count, const float *row, ptrdiff_t start, ptrdiff_t length)
+{
+    for (ptrdiff_t i = 0; i < count; i += LANES) {
+        const ptrdiff_t from = start + i;
+        if (from >= 0 && from + LANES <= length && i + LANES <= count) {
+            vec_store(to + i, vec_load(row + from));
+        } else {
+            const vec_mask inside = vec_lanes(lane_count(-from), lane_count(length - from));
+            vec_store_n(to + i, vec_load_in(displaced(row, from), inside, vec_zero()), lane_count(count - i));
+        }
+    }
+}
+
+/* Fills a row of width floats with count values that lie stride apart, then zeros. Without values it is all zeros. */
+static void pack_row(float *row, ptrdiff_t width, const float *values, ptrdiff_t count, ptrdiff_t stride)
+{
+    for (ptrdiff_t i = 0; i < width; i++)
+        row[i] = values && i < count ? values[i * stride] : 0.0f;
+}
