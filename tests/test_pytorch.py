@@ -118,9 +118,10 @@ def test_from_torch_at_another_image_size(name):
     assert_close(evaluate(lg.from_torch(module, X), x), in_torch(module, x))
 
 
-def test_sizes_that_the_export_freezes_cannot_change():
+def test_sizes_that_the_export_freezes_cannot_change(capfd):
     module = nn.AdaptiveAvgPool2d(2)
     model = lg.from_torch(module, X)
+    assert capfd.readouterr().out == ""
     assert_close(evaluate(model, BATCH), in_torch(module, BATCH))
     with pytest.raises(lg.SpecError, match=r"expected \(1, 8, 10, 12\)"):
         evaluate(model, noise(1, 8, 20, 24))

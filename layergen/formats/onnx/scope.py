@@ -67,7 +67,8 @@ class Scope(Builder):
         if len(arrays) < len(values):
             return self.map(expr, *map(self.tensor, values))
         shape = self.reserve(ops.elementwise.broadcast(*(array.shape for array in arrays)))
-        return np.broadcast_to(expr.evaluate(arrays), shape).astype(dtype or arrays[0].dtype)
+        numbers = [array.view(np.int8) if array.dtype == np.bool_ else array for array in arrays]
+        return np.broadcast_to(expr.evaluate(numbers), shape).astype(dtype or arrays[0].dtype)
 
     def reshaped(self, x: Value, shape: Sequence[int]) -> Value:
         if isinstance(x, Tensor):

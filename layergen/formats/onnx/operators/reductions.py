@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from layergen.errors import SpecError
 from layergen.formats.onnx.scope import Scope, Value
 from layergen.formats.onnx.signatures import Flag, Ints, converts
 from layergen.graph import Tensor, composites
@@ -26,6 +27,8 @@ REDUCTIONS = {
 
 @converts(*REDUCTIONS, "ReduceLogSumExp")
 def reduce(scope: Scope, x: Value, /, axes: Ints = (), *, keepdims: Flag = 1, noop_with_empty_axes: Flag = 0) -> Value:
+    if not x.size and scope.step.operator != "ReduceProd":  # the product of a scalar's shape is 1
+        raise SpecError(f"its input, of shape {x.shape}, is empty")
     everything = () if noop_with_empty_axes else range(len(x.shape))
     reduced = tuple({normalize_axis(axis, x.shape) for axis in axes or everything})
     result: Value
