@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from layergen.codegen.environment import offset, render
 from layergen.graph import Tensor
 from layergen.kernels import Kernel
-from layergen.planning.chains import Stage
+from layergen.ops import Shape
 from layergen.planning.plan import Plan
+from layergen.planning.stages import Stage
 from layergen.planning.steps import Buffer, Place, Step
 
 
@@ -20,12 +21,16 @@ class Section:
     text: str
 
 
+def _spelled(shape: Shape) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
 def render_sections(plans: list[Plan]) -> dict[Kernel, Section]:
     kernels = list(dict.fromkeys(step.kernel for plan in plans for step in plan.steps))
     sections = {}
     seen: Counter[str] = Counter()
     for index, kernel in enumerate(kernels):
-        name = f"{kernel.title}_{'x'.join(map(str, kernel.problem.outputs[0].shape)) or 'scalar'}"
+        name = f"{kernel.title}_{_spelled(kernel.problem.outputs[0].shape)}"
         name += "" if kernel.title.startswith(kernel.algorithm) else f"_{kernel.algorithm}"
         seen[name] += 1
         name += f"_{seen[name]}" if seen[name] > 1 else ""
@@ -43,11 +48,20 @@ class Calls:
 
     def __init__(self, plan: Plan, sections: dict[Kernel, Section]) -> None:
         self.plan, self.sections = plan, sections
+        self._bands = {link.buffer: index for stage in plan.stages for index, link in enumerate(stage.links)}
 
     def pointer(self, place: Place, dtype: str = "float32") -> str:
-        buffer = place.buffer
-        address = buffer.space + offset(self.plan.offsets.get(buffer, 0) + place.offset)
-        return f"(int32_t *)({address})" if dtype == "int32" and buffer.space in ("arena", "scratch") else address
+        if place.buffer in self._bands:
+            return f"origin(&band{self._bands[place.buffer]})"
+        in_workspace = place.buffer.space == "arena"
+        return f"(int32_t *)({self.address(place)})" if dtype == "int32" and in_workspace else self.address(place)
+
+    def address(self, place: Place) -> str:
+        return place.buffer.space + offset(self.plan.offsets.get(place.buffer, 0) + place.offset)
+
+    def caption(self, step: Step) -> str:
+        shapes = " -> ".join(_spelled(place.view.shape) for place in (*step.operands[:1], step.outputs[0]))
+        return f"{step.label}: {shapes}" if step.label else shapes
 
     def arguments(self, step: Step) -> list[str]:
         """All but the range of units."""

@@ -1,27 +1,142 @@
-"""Groups steps into stages."""
+"""Joins steps into chains where that saves sending a large tensor through the outer caches."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from layergen.kernels.base import round_up
-from layergen.planning.choice import Chooser
+from layergen.kernels import Kernel
+from layergen.kernels.base import ceil_div, round_up
+from layergen.kernels.costs import L2_RATE
+from layergen.kernels.view import View
+from layergen.ops import Axis
+from layergen.planning.choice import Chooser, busiest_share, cost
 from layergen.planning.memory import LINE_FLOATS
-from layergen.planning.steps import Buffer, Step
+from layergen.planning.stages import Stage
+from layergen.planning.steps import Buffer, Place, Step
 
-
-@dataclass(frozen=True, eq=False)
-class Stage:
-    """What threads do between two barriers: one step, or a chain of steps that take turns on a band of rows."""
-
-    steps: tuple[Step, ...]
-
-    @property
-    def band_offsets(self) -> dict[Buffer, int]:
-        return {}
-
-    @property
-    def scratch_floats(self) -> int:
-        return round_up(max(step.kernel.scratch_floats for step in self.steps), LINE_FLOATS)
+LONGEST_CHAIN = 5
+BAND_SHARES = (1 / 10, 1 / 3)  # of L2, for the rows that one turn of a chain reads and writes
+SMALLEST_LINK = 1 / 4  # of L2, for each thread; a smaller tensor stays in cache anyway
 
 
 def form_stages(steps: list[Step], chooser: Chooser) -> list[Stage]:
-    return [Stage((step,)) for step in steps]
+    """The cheapest way to cut the steps into stages, by dynamic programming."""
+    uses = Counter(place.buffer for step in steps for place in (*step.inputs, *step.outputs))
+    best: list[tuple[float, Stage | None]] = [(0, None)]  # for the first so many steps: their cost and last stage
+    start = 0
+    for end, step in enumerate(steps):
+        if end == 0 or not _linkable(steps[end - 1], step, uses, chooser):
+            start = end
+        options = [(best[end][0] + cost(step.kernel), Stage((step,)))]
+        for first in range(max(start, end + 1 - LONGEST_CHAIN), end):
+            options += [(best[first][0] + cycles, stage) for cycles, stage in _chains(steps[first : end + 1], chooser)]
+        best.append(min(options, key=lambda option: option[0]))
+    stages, end = [], len(steps)
+    while stage := best[end][1]:
+        stages.append(stage)
+        end -= len(stage.steps)
+    return stages[::-1]
+
+
+def _linkable(writer: Step, reader: Step, uses: Counter[Buffer], chooser: Chooser) -> bool:
+    link = writer.outputs[0]
+    return (
+        len(writer.outputs) == len(reader.outputs) == 1
+        and reader.inputs[:1] == (link,)
+        and link.buffer.space == "arena"
+        and uses[link.buffer] == 2
+        and all(len(place.view.shape) == 4 for place in (*writer.inputs[:1], link, reader.outputs[0]))
+        and (link.view.channels_last or link.view.planar)
+        and 4 * link.view.size > SMALLEST_LINK * chooser.target.l2 * chooser.threads
+    )
+
+
+def _reach(step: Step) -> Axis:
+    window = getattr(step.kernel.op, "window", None)
+    return window.y if window else Axis()
+
+
+def _row_floats(view: View) -> int:
+    return view.shape[1] * view.shape[3]
+
+
+def _chains(steps: Sequence[Step], chooser: Chooser) -> Iterator[tuple[float, Stage]]:
+    floats_per_row, rate = _row_floats(steps[-1].outputs[0].view), 1
+    for step in reversed(steps):
+        rate *= _reach(step).stride
+        floats_per_row += rate * sum(_row_floats(place.view) for place in step.inputs[:1])
+    height = steps[-1].outputs[0].view.shape[2]
+    bands = {min(height, max(1, int(share * chooser.target.l2 / 4 / floats_per_row))) for share in BAND_SHARES}
+    for band in sorted(bands):
+        stage = _chain(steps, band, chooser)
+        if stage and not any(
+            chooser.off_family(new.kernel) > chooser.off_family(old.kernel) for new, old in zip(stage.steps, steps)
+        ):
+            yield _chain_cost(stage, chooser), stage
+
+
+def _chain(steps: Sequence[Step], band: int, chooser: Chooser) -> Stage | None:
+    """The steps again, last to first, with kernels that work by rows and links that hold only the rows in use."""
+    chained: list[Step] = []
+    output, rows_per_turn, most_rows = steps[-1].outputs[0], band, 0
+    for step in reversed(steps):
+        inputs = list(step.inputs)
+        if step is not steps[0]:
+            inputs[0] = _link(inputs[0].view, inputs[0].view.shape[2])
+        kernel = _banded(step, inputs, output, rows_per_turn, chooser)
+        if not (kernel and kernel.rows):
+            return None
+        if step is steps[-1]:
+            band = most_rows = rows_per_turn = round_up(band, kernel.rows.height)
+        else:
+            most_rows += 2 * (kernel.rows.height - 1)  # whole units may stick out at both ends
+            output = _link(output.view, most_rows)
+            reader = chained[-1]
+            chained[-1] = _moved(reader, (output, *reader.inputs[1:]), reader.outputs[0])
+        chained.append(_moved(replace(step, kernel=kernel), tuple(inputs), output))
+        reach = kernel.rows.reach
+        output, rows_per_turn = inputs[0] if inputs else output, rows_per_turn * reach.stride
+        most_rows = (most_rows - 1) * reach.stride + reach.extent
+    return Stage(tuple(reversed(chained)), band)
+
+
+def _banded(step: Step, inputs: list[Place], output: Place, rows: int, chooser: Chooser) -> Kernel | None:
+    views = tuple(place.view for place in inputs)
+    return chooser.best(chooser.problem(step.kernel.op, views, (output.view,), min(rows, output.view.shape[2])))
+
+
+def _moved(step: Step, inputs: tuple[Place, ...], output: Place) -> Step:
+    """The same schedule on other places."""
+    problem = replace(step.kernel.problem, inputs=tuple(place.view for place in inputs), outputs=(output.view,))
+    return Step(replace(step.kernel, problem=problem), inputs, (output,), step.label)
+
+
+def _link(view: View, rows: int) -> Place:
+    """Room for that many rows of one image, with the whole tensor's shape."""
+    _, channels, height, width = view.shape
+    rows = min(rows, height)
+    if view.channels_last:
+        strides, floats = (0, 1, width * channels, channels), rows * width * channels
+    else:
+        plane = (ceil_div(rows * width, LINE_FLOATS) | 1) * LINE_FLOATS
+        strides, floats = (0, plane, width, 1), channels * plane
+    return Place(Buffer("scratch", floats), View.of(view.shape, strides))
+
+
+def _chain_cost(stage: Stage, chooser: Chooser) -> float:
+    last = stage.steps[-1]
+    batch, _, height, _ = last.outputs[0].view.shape
+    share = busiest_share(last.kernel.units, chooser.threads)
+    turns = batch * ceil_div(height, stage.band)
+    cycles, halo = 0.0, 0
+    for step, rows in zip(reversed(stage.steps), reversed(stage.rows)):
+        cached = tuple(place.view for place in (*step.inputs, *step.outputs) if place.buffer.space == "scratch")
+        view = step.outputs[0].view
+        repeated = (halo + (rows.height - 1) * (step is not last)) * (chooser.threads > 1) / (batch * view.shape[2])
+        cycles += cost(step.kernel, cached) * (share + repeated) + 60 * turns * share
+        if step is not stage.steps[0]:
+            kept = max(0, rows.reach.extent - rows.reach.stride)
+            cycles += share * turns * 2 * kept * 4 * _row_floats(step.inputs[0].view) / L2_RATE
+        halo = halo * rows.reach.stride + max(0, rows.reach.extent - rows.reach.stride)
+    overflow = min(1.0, max(0.0, 4 * stage.scratch_floats / chooser.target.l2 - 0.8))
+    return cycles * (1 + 0.15 * overflow)

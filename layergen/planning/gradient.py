@@ -1,7 +1,7 @@
 """Plans a backward pass. Every tensor stays in the caller's layout, since a copy would undo an addition to dx."""
 
 from layergen.graph import Graph
-from layergen.planning.chains import Stage
+from layergen.planning.stages import Stage
 from layergen.planning.choice import Chooser
 from layergen.planning.plan import Plan, outer_view
 from layergen.planning.steps import Place, Step

@@ -11,10 +11,11 @@ from layergen.kernels import Kernel
 from layergen.kernels.base import round_up
 from layergen.kernels.view import CHANNELS_LAST, View
 from layergen.ops import Shape
-from layergen.planning.chains import Stage, form_stages
+from layergen.planning.chains import form_stages
 from layergen.planning.choice import Choices, Chooser
 from layergen.planning.lowering import lower
 from layergen.planning.memory import LINE_FLOATS, Block, peak_floats, plan_arena
+from layergen.planning.stages import Stage
 from layergen.planning.steps import Buffer, Place, Step
 from layergen.targets import Target
 
