@@ -1,11 +1,56 @@
 """A plan as text."""
 
+from layergen import text
 from layergen.planning.plan import Plan
+from layergen.planning.steps import Step
+
+LABEL_WIDTH = 32
 
 
 def describe(plan: Plan) -> str:
-    lines = [
-        f"{step.label} {step.kernel.title} {step.kernel.describe()} ~{step.kernel.cycles / 3600:.0f}us"
-        for step in plan.steps
+    rows = [("step", "", "layer", "operation", "output", "work", "schedule")]
+    for number, (step, mark) in enumerate(zip(plan.steps, chain_marks(plan))):
+        work = text.flop_count(step.flops)
+        rows.append((str(number), mark, label(step), step.kernel.title, result(step), work, step.kernel.describe()))
+    return "\n".join([heading(plan), "", *text.table(rows, "><<<<><"), "", *chain_notes(plan), *memory_notes(plan)])
+
+
+def heading(plan: Plan) -> str:
+    steps, threads = text.counted(len(plan.steps), "step"), text.counted(plan.threads, "thread")
+    return f"{steps} for {plan.target.name} on {threads}, {plan.flops:,} FLOPs"
+
+
+def label(step: Step) -> str:
+    return text.shortened(text.printable(step.label), LABEL_WIDTH)
+
+
+def result(step: Step) -> str:
+    """The shape of what the step computes. An image's is N x C x H x W, however it is stored."""
+    return text.shape_text(step.outputs[0].view.shape)
+
+
+def chain_marks(plan: Plan) -> list[str]:
+    """For each step, its piece of a bracket around each chain."""
+    marks = []
+    for stage in plan.stages:
+        marks += ["/", *"|" * (len(stage.steps) - 2), "\\"] if len(stage.steps) > 1 else [""]
+    return marks
+
+
+def chain_notes(plan: Plan) -> list[str]:
+    return [
+        f"Steps {plan.steps.index(stage.steps[0])} to {plan.steps.index(stage.steps[-1])} are a chain: "
+        f"they take turns on bands of {text.counted(stage.band, 'row')}, which stay in L2."
+        for stage in plan.stages
+        if len(stage.steps) > 1
     ]
-    return "\n".join(lines)
+
+
+def memory_notes(plan: Plan) -> list[str]:
+    alive = f"at most {text.byte_size(plan.peak_live_bytes)} of tensors are alive at once"
+    rows = [
+        ("arena", text.byte_size(plan.arena_bytes), alive if plan.arena else ""),
+        ("packed weights", text.byte_size(plan.packed_bytes), ""),
+        ("scratch", text.byte_size(plan.scratch_bytes), "for each thread"),
+    ]
+    return text.table(rows, "<><")

@@ -1,0 +1,93 @@
+"""`layergen bench`"""
+
+from argparse import Namespace
+from dataclasses import asdict
+from typing import Any
+
+from layergen import text
+from layergen.cli import sources
+from layergen.cli.terminal import print_json
+from layergen.inspection.roofline import Benchmark, Speed, benchmark
+from layergen.planning import display
+from layergen.planning.choice import choice_of, cost
+from layergen.runtime import cpu
+from layergen.runtime.kernel import Kernel
+
+SHOWN_WORKING_SETS = 2**14, 2**19, 2**23, 2**28
+
+
+def run(options: Namespace) -> None:
+    records = []
+    for position, (name, request) in enumerate(sources.requests(options).items()):
+        result = benchmark(Kernel(request, options.target, options.threads), options.seconds)
+        records.append({"name": name, "shapes": request.shapes, "layout": request.layout} | _record(result))
+        if not options.json:
+            print(*[""] * bool(position), *_lines(name, result), sep="\n")
+    if options.json:
+        print_json(records if sources.is_layer_file(options.source) else records[0])
+
+
+def _lines(name: str, result: Benchmark) -> list[str]:
+    plan, limits = result.plan, result.limits
+    rows = [("step", "", "layer", "operation", "output", "time", "part", "GFLOP/s", "GB/s", "of limit", "", "schedule")]
+    for number, (step, mark, speed) in enumerate(zip(plan.steps, display.chain_marks(plan), result.steps)):
+        identity = str(number), mark, display.label(step), step.kernel.title, display.result(step)
+        rows.append((*identity, *_figures(speed, f"{result.time_share(speed):.1%}"), step.kernel.describe()))
+    rows.append(
+        ("", "", "whole call", "", "", *_figures(result.total, ""), f"best {text.duration(result.best_seconds)}")
+    )
+    reads = (f"{limits.read_rate(size) / 1e9:.0f} GB/s from {text.byte_size(size)}" for size in SHOWN_WORKING_SETS)
+    notes = display.chain_notes(plan)
+    if any(speed.share_of_limit > 1 and speed.bound == "compute" for speed in result.steps):
+        notes.append("FLOPs are counted by each layer's definition, so an algorithm that needs fewer can pass 100%.")
+    return [
+        f"{text.printable(name)}: {display.heading(plan)}",
+        "",
+        *text.table(rows, "><<<<>>>>><<"),
+        "",
+        *notes,
+        f"{cpu.cpu_name()}: peak {limits.peak_flops / 1e9:.0f} GFLOP/s; reads {', '.join(reads)}.",
+    ]
+
+
+def _figures(speed: Speed, part: str) -> tuple[str, str, str, str, str, str]:
+    rates = f"{speed.gflops:.1f}", f"{speed.gigabytes_per_second:.1f}"
+    return text.duration(speed.seconds), part, *rates, f"{speed.share_of_limit:.0%}", speed.bound
+
+
+def _record(result: Benchmark) -> dict[str, Any]:
+    plan = result.plan
+    stages = [(number, stage) for number, stage in enumerate(plan.stages) for _ in stage.steps]
+    steps = [
+        {
+            "layer": step.label,
+            "operation": step.kernel.title,
+            "output_shape": step.outputs[0].view.shape,
+            "stage": stage_number,
+            "band_rows": stage.band if len(stage.steps) > 1 else None,
+            "description": step.kernel.describe(),
+            "schedule": choice_of(step.kernel),
+            "estimated_cycles": round(cost(step.kernel)),
+            "estimated_kernel_cycles": round(step.kernel.cycles),
+            **_speed_record(speed),
+        }
+        for step, speed, (stage_number, stage) in zip(plan.steps, result.steps, stages)
+    ]
+    return {
+        "cpu": cpu.cpu_name(),
+        "target": plan.target.name,
+        "threads": plan.threads,
+        **_speed_record(result.total),
+        "best_seconds": result.best_seconds,
+        "arena_bytes": plan.arena_bytes,
+        "peak_live_bytes": plan.peak_live_bytes,
+        "packed_bytes": plan.packed_bytes,
+        "scratch_bytes": plan.scratch_bytes,
+        "limits": asdict(result.limits),
+        "steps": steps,
+    }
+
+
+def _speed_record(speed: Speed) -> dict[str, Any]:
+    names = "seconds", "flops", "bytes_moved", "gflops", "gigabytes_per_second", "bound", "share_of_limit"
+    return {name: getattr(speed, name) for name in names}

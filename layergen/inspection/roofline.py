@@ -1,0 +1,96 @@
+"""A kernel's measured speed, step by step, against the most that the CPU could do."""
+
+from dataclasses import dataclass
+from statistics import median
+
+import numpy as np
+
+from layergen import progress
+from layergen.inspection.machine import Limits, limits
+from layergen.inspection.profiling import Profiler
+from layergen.inspection.timing import call_times
+from layergen.planning.plan import Plan
+from layergen.planning.steps import Step
+from layergen.runtime.kernel import Kernel
+
+
+@dataclass(frozen=True)
+class Speed:
+    """Some work, the time that it took, and the least that its arithmetic and its traffic would each take."""
+
+    seconds: float
+    flops: int
+    bytes_moved: int
+    arithmetic_seconds: float
+    traffic_seconds: float
+
+    @property
+    def gflops(self) -> float:
+        return self.flops / self.seconds / 1e9
+
+    @property
+    def gigabytes_per_second(self) -> float:
+        return self.bytes_moved / self.seconds / 1e9
+
+    @property
+    def bound(self) -> str:
+        return "compute" if self.arithmetic_seconds >= self.traffic_seconds else "memory"
+
+    @property
+    def least_seconds(self) -> float:
+        return max(self.arithmetic_seconds, self.traffic_seconds)
+
+    @property
+    def share_of_limit(self) -> float:
+        """Above 1 where an algorithm needs fewer operations than the definition has."""
+        return self.least_seconds / self.seconds
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """`total` is timed on the ordinary build, called from Python; `steps` on a build with clocks in it."""
+
+    plan: Plan
+    limits: Limits
+    total: Speed
+    best_seconds: float
+    steps: list[Speed]
+
+    def time_share(self, speed: Speed) -> float:
+        return speed.seconds / sum(step.seconds for step in self.steps)
+
+
+def benchmark(kernel: Kernel, seconds: float) -> Benchmark:
+    """Spends about `seconds` timing the whole, and as long again on the steps."""
+    cpu_limits = limits(kernel.target, kernel.threads)
+    inputs = kernel.request.random_inputs()
+    with progress.working("Timing"):
+        profiler = Profiler(kernel.program)
+        step_seconds = np.median(profiler.step_times(inputs, seconds), axis=0).tolist()
+        run = kernel.unchecked()
+        results = run(*inputs)
+        times = call_times(lambda: run(*inputs, out=results), seconds)
+    plan = profiler.program.plan
+    steps = [_speed(step, each, plan, cpu_limits) for step, each in zip(plan.steps, step_seconds)]
+    total = Speed(
+        median(times),
+        plan.flops,
+        sum(step.bytes_moved for step in steps),
+        arithmetic_seconds=sum(step.arithmetic_seconds for step in steps),
+        traffic_seconds=sum(step.traffic_seconds for step in steps),
+    )
+    return Benchmark(plan, cpu_limits, total, min(times), steps)
+
+
+def _speed(step: Step, seconds: float, plan: Plan, cpu_limits: Limits) -> Speed:
+    """Weights are read again only after the whole program has run; tensors may still be where the last step left them."""
+    weights = 4 * step.kernel.packed_floats
+    banded = 4 * sum(place.view.size for place in (*step.operands, *step.outputs) if place.buffer.space == "scratch")
+    tensors = step.bytes_moved - weights - banded
+    traffic = (
+        weights / cpu_limits.read_rate(plan.packed_bytes + max(plan.arena_bytes, tensors))
+        + tensors / cpu_limits.read_rate(tensors)
+        + banded / cpu_limits.read_rate(plan.scratch_bytes * plan.threads)
+    )
+    clock_tick = 1e-9
+    return Speed(max(seconds, clock_tick), step.flops, step.bytes_moved, step.flops / cpu_limits.peak_flops, traffic)
