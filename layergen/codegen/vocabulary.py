@@ -28,7 +28,7 @@ def render_vocabulary(target: Target, code: str) -> str:
     """The words that `code` needs, each after those that it needs itself. `code` is all the C that will follow."""
     lines: list[str] = []
     previous = None
-    for word in _needed(target.name, code + " flush_subnormals restore_float_mode"):
+    for word in _needed(target.name, code):
         if previous and (word.comment != previous.comment or "\n" in word.text + previous.text):
             lines.append("")
         if word.comment and not (previous and word.comment == previous.comment):

@@ -6,7 +6,7 @@ INLINE vec_mask vec_lanes(int first, int last)
     return mask_and(ivec_less(ivec_splat(first - 1), ivec_iota()), ivec_less(ivec_iota(), ivec_splat(last)));
 }
 
-static inline int vec_all_finite(vec v) { return !mask_any(vec_is_nan(vec_sub(v, v))); }
+static inline int vec_all_finite(vec v) { return !mask_any(mask_not(vec_greater(vec_splat(INFINITY), vec_abs(v)))); }
 
 static inline ivec ivec_select(vec_mask mask, ivec then, ivec otherwise)
 {
