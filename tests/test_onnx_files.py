@@ -233,6 +233,13 @@ def test_bad_external_data(tmp_path, entries):
         lg.load(path)
 
 
+def test_overlapping_external_data(tmp_path):
+    path, data = save_external(tmp_path / "model", offset="0")
+    os.truncate(data, 216)
+    with pytest.raises(lg.ModelError, match="overlaps"):
+        lg.load(path)
+
+
 def test_files_cut_short(tmp_path):
     content = small_network().SerializeToString()
     for length in range(len(content)):

@@ -1,6 +1,7 @@
 """Tensors stored in an ONNX file, or in files beside it."""
 
 import os
+from collections import Counter
 from dataclasses import dataclass, field
 from math import prod
 from pathlib import Path
@@ -35,7 +36,8 @@ class Storage:
     model: Path | None = None
     override: Path | None = None
     locations: set[str] = field(default_factory=set)
-    _arrays: dict[tuple, np.ndarray] = field(default_factory=dict)
+    _parts: dict[tuple[Path, int, int], bytes] = field(default_factory=dict)
+    _bytes_read: Counter[Path] = field(default_factory=Counter)
 
     def read(self, tensor: proto.TensorProto) -> np.ndarray | Unreadable:
         kind, shape = type_name(tensor.data_type), tuple(tensor.dims)
@@ -67,10 +69,14 @@ class Storage:
         available = path.stat().st_size
         if not 0 <= offset <= available - size:
             raise ValueError(f"{path} has {available} bytes; expected {size} from offset {offset}")
-        key = (path, offset, dtype, count)
-        if key not in self._arrays:
-            self._arrays[key] = np.fromfile(path, dtype, count, offset=offset)
-        return self._arrays[key]
+        if (path, offset, size) not in self._parts:
+            self._bytes_read[path] += size
+            if self._bytes_read[path] > available:  # or a small file could fill the memory
+                raise ValueError(f"its data overlaps that of other tensors in {path}")
+            with path.open("rb") as file:
+                file.seek(offset)
+                self._parts[path, offset, size] = file.read(size)
+        return np.frombuffer(self._parts[path, offset, size], dtype)
 
     def _locate(self, location: str) -> Path:
         self.locations.add(location)
