@@ -10,8 +10,11 @@ import pytest
 from layergen.codegen.steps import render_sections
 from layergen.codegen.vocabulary import render_vocabulary
 from layergen.kernels import Kernel, Problem, algorithms
-from layergen.kernels.view import View
+from layergen.kernels.view import CHANNELS_LAST, View
 from layergen.runtime.cpu import runnable_targets
+from layergen.targets import TARGETS
+
+on_every_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 
 UNTOUCHED = np.float32(-12345.0)
 
@@ -71,6 +74,14 @@ class Case:
     outputs: list
 
 
+def planar(*shape):
+    return View.dense(shape)
+
+
+def last(*shape):
+    return View.dense(shape, CHANNELS_LAST)
+
+
 def spaced(shape, order=None, gaps=None):
     """A dense view, but for axes that are `gaps[axis]` longer in memory."""
     grown = tuple(size + (gaps or {}).get(axis, 0) for axis, size in enumerate(shape))
@@ -78,13 +89,18 @@ def spaced(shape, order=None, gaps=None):
 
 
 def every_kernel(op, inputs, outputs, target, band_rows=0):
-    """The first schedule of each algorithm that fits."""
     problem = Problem(op, tuple(inputs), tuple(outputs), target, band_rows=band_rows)
     return [kernel for algorithm in algorithms() for kernel in algorithm.candidates(problem)]
 
 
 def small_integers(rng, shape):
     return rng.integers(-8, 9, shape)
+
+
+def with_specials(rng, shape):
+    """Small integers, and a few NaNs and infinities."""
+    specials = rng.choice([np.nan, np.inf, -np.inf], shape)
+    return np.where(rng.random(shape) < 0.03, specials, small_integers(rng, shape))
 
 
 def check_kernels(kernels, folder, values=small_integers, compiler="cc", **tolerance):

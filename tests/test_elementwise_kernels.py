@@ -1,20 +1,10 @@
-import pytest
-from step_runner import check_kernels, every_kernel, spaced
+from step_runner import check_kernels, every_kernel, last, on_every_target, planar, spaced
 
 from layergen import ops
 from layergen.kernels.view import CHANNELS_LAST, View
 from layergen.ops import X, Y, Z
-from layergen.targets import TARGETS
 
-pytestmark = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
-
-
-def planar(*shape):
-    return View.dense(shape)
-
-
-def last(*shape):
-    return View.dense(shape, CHANNELS_LAST)
+pytestmark = on_every_target
 
 
 def kernels_for(expr, inputs, output, target, band_rows=0):
@@ -44,6 +34,7 @@ def test_formulas(target, tmp_path):
 def test_copies(target, tmp_path):
     pairs = [(planar(2, channels, 5, 15), last(2, channels, 5, 15)) for channels in (3, 8, 35)]
     pairs += [(planar(1, 70, 3, 3), last(1, 70, 3, 3))]
+    pairs += [(planar(1, 18, 16, 32), last(1, 18, 16, 32))]  # planes that share cache sets
     pairs += [(View.dense((5, 19, 2), (0, 2, 1)), planar(5, 19, 2))]  # a channel shuffle
     pairs += [(View.dense((3, 2, 2, 18), (0, 3, 2, 1)), spaced((3, 2, 2, 18), gaps={2: 1}))]  # a pixel shuffle
     pairs += [pair[::-1] for pair in pairs]

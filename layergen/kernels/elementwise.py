@@ -36,6 +36,10 @@ class Formula(NestKernel[Elementwise]):
         return [f"x{index}" for index in range(len(self.problem.inputs))]
 
     @property
+    def operands(self) -> list[tuple[str, str]]:
+        return [*(("const float *", name) for name in self.args), ("float *", "y")]
+
+    @property
     def unused_args(self) -> list[str]:
         return sorted(set(self.args) - {str(part) for part in self.op.expr.walk() if part.function == "arg"})
 

@@ -29,7 +29,7 @@ class Loop:
 
 
 def merged_loops(shape: Shape, views: Sequence[View], order: Iterable[int], banded: bool = False) -> list[Loop]:
-    """As few loops as visit the axes in `order`. In a band, images stay apart and rows merge only with what is inside."""
+    """As few loops as visit the axes in `order`. In a band, images stay apart and rows merge only inwards."""
     roles = {0: "images", 2: "rows"} if banded else {}
     loops: list[Loop] = []
     for axis in order:
@@ -55,6 +55,27 @@ def others(loops: Sequence[Loop], *taken: Loop) -> list[Loop]:
     return [loop for loop in loops if not any(loop is other for other in taken)]
 
 
+def flat_terms(loops: Sequence[Loop], view: int, counter: str) -> list[tuple[int, str]]:
+    """Each loop's stride in a view, with the C for its index when one `counter` runs through them all."""
+    terms = []
+    for depth, loop in enumerate(loops):
+        period = prod(faster.size for faster in loops[depth + 1 :])
+        index = counter + (f" / {period}" if period > 1 else "") + (f" % {loop.size}" if depth else "")
+        terms.append((loop.strides[view], f"({index})" if " " in index else index))
+    return terms
+
+
+def counter_view(shape: Shape, axis: int) -> View:
+    """A view whose offset is the position along `axis`."""
+    return View.of(shape, [int(other == axis) for other in range(len(shape))])
+
+
+def even_tile(floats: int, most_vectors: int, lanes: int) -> int:
+    """The floats in a tile, in whole vectors, such that as few tiles as possible share `floats` evenly."""
+    vectors = ceil_div(floats, lanes)
+    return lanes * ceil_div(vectors, ceil_div(vectors, most_vectors))
+
+
 @dataclass(frozen=True)
 class Nest:
     """A unit is one iteration of the `outer` loops and `grain` iterations of `cut`, which is one of the other loops.
@@ -69,21 +90,23 @@ class Nest:
     grain: int
 
     @staticmethod
-    def of(problem: Problem, around: Sequence[Loop], inner: Sequence[Loop], floats: int = 1) -> Nest:
-        """Only the first of the `inner` loops can be cut, except in a band. One iteration of them all handles `floats`."""
+    def of(
+        problem: Problem, around: Sequence[Loop], inner: Sequence[Loop], floats: int = 1, grain: int = LINE_FLOATS
+    ) -> Nest:
+        """An iteration of all `inner` loops handles `floats`. Only the first may be cut, at multiples of `grain`."""
         if problem.band_rows:
             cut = next(loop for loop in (*around, *inner) if loop.role == "rows")
             images = tuple(loop for loop in around if loop.role == "images")
             grain = cut.size // problem.outputs[0].shape[2]
             return Nest(images, tuple(others(around, *images)), tuple(inner), cut, grain)
         first, floats = len(around), floats * prod(loop.size for loop in inner)
-        while first and floats < SPAN_FLOATS:
+        while first and (floats < SPAN_FLOATS or not (inner or around[first:])):
             first -= 1
             floats *= around[first].size
         outer, walked = tuple(around[:first]), tuple(around[first:])
         if walked:
             return Nest(outer, walked, tuple(inner), walked[0], 1)
-        return Nest(outer, walked, tuple(inner), inner[0], LINE_FLOATS)
+        return Nest(outer, walked, tuple(inner), inner[0], grain)
 
     @property
     def units(self) -> int:
@@ -95,11 +118,7 @@ class Nest:
 
     def terms(self, view: int) -> list[tuple[int, str]]:
         """Strides, each with the C for its index. Their products add up to a call's offset in that view."""
-        terms = []
-        for depth, loop in enumerate(self.outer):
-            period = prod(faster.size for faster in self.outer[depth + 1 :])
-            index = "s.outer" + (f" / {period}" if period > 1 else "") + (f" % {loop.size}" if depth else "")
-            terms.append((loop.strides[view], f"({index})" if " " in index else index))
+        terms = flat_terms(self.outer, view, "s.outer")
         terms += [(loop.strides[view], f"i{depth}") for depth, loop in enumerate(self.walked)]
         return terms + [(loop.strides[view], "s.first") for loop in self.inner if loop is self.cut]
 
@@ -110,7 +129,7 @@ class Nest:
 
 @dataclass(frozen=True)
 class NestKernel(Kernel[OpT]):
-    """A kernel whose step is the `walk` of templates/steps/_nest.j2."""
+    """A kernel whose step is the `step` of templates/steps/_nest.j2."""
 
     @cached_property
     def nest(self) -> Nest:

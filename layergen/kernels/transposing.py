@@ -39,7 +39,7 @@ class Blocks(Formula):
             loops = output_loops(problem)
             fastest = _moving(loops, SOURCE)
             if fastest and fastest[0] is not loops[-1] and loops[-1].strides[DESTINATION] == 1:
-                yield from (cls(problem, strip) for strip in (64, 16, 256))
+                yield from (cls(problem, strip) for strip in cls(problem, 0).strips)
 
     @property
     def read(self) -> Loop:
@@ -55,6 +55,22 @@ class Blocks(Formula):
         """The side that is cut into units, then the other."""
         return sorted([self.read, self.written], key=lambda loop: (loop.role != "rows", -loop.size))
 
+    @property
+    def staged(self) -> bool:
+        """Whether a block's rows would all land in one set of the L1 cache, so that strips go by way of scratch."""
+        return self.sides[0] is self.written and self.read.strides[DESTINATION] % 512 == 0
+
+    @property
+    def strips(self) -> tuple[int, ...]:
+        """The likeliest first. Stores that lie a multiple of 1 KiB apart do best close together."""
+        if self.staged:
+            return 256, 128, 64
+        return (32, 64, 16) if self.read.strides[DESTINATION] % 256 == 0 else (64, 16, 256)
+
+    @property
+    def scratch_floats(self) -> int:
+        return self.staged * self.strip * self.target.lanes
+
     @cached_property
     def nest(self) -> Nest:
         return Nest.of(self.problem, others(self.loops, *self.sides), self.sides)
@@ -63,7 +79,7 @@ class Blocks(Formula):
         lanes = self.target.lanes
         loads = min(lanes, self.written.size) * load_cycles(self.read.strides[SOURCE], lanes)
         stores = min(lanes, self.read.size) * store_cycles(1, lanes)
-        block = loads + stores + 0.5 * lanes * weave_cycles(lanes)
+        block = (loads + stores) * (1 + self.staged / 2) + 0.5 * lanes * weave_cycles(lanes)
         return self.nest.calls * (4 + prod(map(self.vectors, self.sides)) * block)
 
     def dimensions(self) -> dict[str, int]:
@@ -71,7 +87,7 @@ class Blocks(Formula):
         return {
             "STRIP": self.strip,
             "WIDTH": width,
-            "BLOCK_WIDTH": min(width, self.target.lanes),
+            "BLOCK": min(width, self.target.lanes),
             "IN_ROW": self.written.strides[SOURCE],
             "IN_STEP": self.read.strides[SOURCE],
             "OUT_ROW": self.read.strides[DESTINATION],

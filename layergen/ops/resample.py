@@ -14,7 +14,7 @@ from layergen.ops.base import Op, Shape
 
 @dataclass(frozen=True)
 class Taps:
-    """Along `axis`, output `o` is the sum over `t` of `weights[o][t]` times input `indices[o][t]`. Index -1 is no tap."""
+    """Along `axis`, output `o` sums `weights[o][t]` times input `indices[o][t]` over `t`. Index -1 is no tap."""
 
     axis: int
     indices: tuple[tuple[int, ...], ...]
@@ -38,9 +38,13 @@ class Taps:
 
 @dataclass(frozen=True)
 class Resample(Op):
-    """Applies one table, or two along different axes."""
+    """Applies one table, or two along different axes.
+
+    With `accumulate` a kernel adds the result to what its output already holds. `evaluate` gives what is added.
+    """
 
     tables: tuple[Taps, ...]
+    accumulate: bool = False
 
     def infer(self, *shapes: Shape) -> Shape:
         shape = list(shapes[0])

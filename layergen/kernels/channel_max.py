@@ -1,0 +1,167 @@
+"""Darknet's maximum across channels, with or without indices."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from layergen.kernels.base import Problem, ceil_div, image_dimensions
+from layergen.kernels.nest import (
+    Loop,
+    Nest,
+    NestKernel,
+    counter_view,
+    even_tile,
+    load_cycles,
+    merged_loops,
+    others,
+    store_cycles,
+    weave_cycles,
+)
+from layergen.kernels.view import View
+from layergen.ops import FLT_MAX, ChannelMax
+
+
+@dataclass(frozen=True)
+class ChannelMaximum(NestKernel[ChannelMax]):
+    """Its views are the input, the outputs and, with indices, the input's numbering of its cells."""
+
+    floor = -FLT_MAX
+
+    @property
+    def views(self) -> list[View]:
+        (image,) = self.problem.inputs
+        return [image, *self.problem.outputs, *[View.dense(image.shape)] * self.op.indices]
+
+    @property
+    def operands(self) -> list[tuple[str, str]]:
+        indices = [("int32_t *", "indices"), ("ptrdiff_t ", "cell")]
+        return [("const float *", "x"), ("float *", "y"), *indices * self.op.indices]
+
+    @property
+    def channels(self) -> int:
+        return self.problem.inputs[0].shape[1]
+
+    @property
+    def run(self) -> Loop:
+        return self.nest.inner[0]
+
+    @property
+    def rest(self) -> int:
+        return self.run.size % self.tile
+
+    @property
+    def tile(self) -> int:
+        return self.target.lanes
+
+    @property
+    def title(self) -> str:
+        return "channel_max"
+
+    @property
+    def exact(self) -> bool:
+        return True
+
+    @property
+    def storing_cycles(self) -> float:
+        """For one vector of results."""
+        return sum(1 + store_cycles(step, self.target.lanes) for step in self.run.strides[1 : 2 + self.op.indices])
+
+    def dimensions(self) -> dict[str, int]:
+        image = self.problem.inputs[0]
+        names = ("IN", "OUT", "INDEX", "CELL")[: len(self.operands) // 2 * 2]
+        result = {"PLANE": image.shape[2] * image.shape[3], "TILE": self.tile}
+        for name, view, step in zip(names, self.views, self.run.strides):
+            result |= image_dimensions(name, view) | {f"{name}_STEP": step}
+        return result
+
+
+@dataclass(frozen=True)
+class Across(ChannelMaximum):
+    """Vectors lie along the output's fastest axis. A last view counts output channels."""
+
+    running: int
+
+    algorithm = "channel_max_across"
+
+    @classmethod
+    def candidates(cls, problem: Problem[Any]) -> Iterator["Across"]:
+        if isinstance(problem.op, ChannelMax) and not problem.band_rows:
+            lanes, most = problem.target.lanes, problem.target.registers // 2 // len(problem.outputs)
+            yield cls(problem, even_tile(cls(problem, 1).run.size, most, lanes) // lanes)
+
+    @property
+    def operands(self) -> list[tuple[str, str]]:
+        return [*super().operands, ("ptrdiff_t ", "first")]
+
+    @property
+    def tile(self) -> int:
+        return self.running * self.target.lanes
+
+    @cached_property
+    def nest(self) -> Nest:
+        output = self.problem.outputs[0]
+        views = [*self.views, counter_view(output.shape, 1)]
+        loops = merged_loops(output.shape, views, output.order) or [Loop(1, (1,) * (len(views) - 1) + (0,))]
+        return Nest.of(self.problem, others(loops, loops[-1]), loops[-1:], self.rounds, self.tile)
+
+    @property
+    def rounds(self) -> int:
+        return ceil_div(self.channels, self.op.channels)
+
+    @property
+    def ragged(self) -> bool:
+        """Whether the last round has inputs for only some of a tile's lanes."""
+        return bool(self.run.strides[-1] and self.channels % self.op.channels)
+
+    def estimate(self) -> float:
+        each = max(2 / self.running, load_cycles(self.run.strides[0], self.target.lanes)) + 0.5 * self.op.indices
+        return self.nest.calls * (2 + self.vectors(self.run) * (self.rounds * each + self.storing_cycles))
+
+    def dimensions(self) -> dict[str, int]:
+        return super().dimensions() | {"VECTORS": self.running}
+
+    def describe(self) -> str:
+        return f"the largest of {self.rounds} channels, {min(self.tile, self.run.size)} results at a time"
+
+
+@dataclass(frozen=True)
+class Along(ChannelMaximum):
+    """For a few outputs of channels-last pixels: blocks are transposed, so that channels still compete in order."""
+
+    algorithm = "channel_max_along"
+
+    @classmethod
+    def candidates(cls, problem: Problem[Any]) -> Iterator["Along"]:
+        if isinstance(problem.op, ChannelMax) and not problem.band_rows:
+            if problem.inputs[0].channels_last and problem.op.channels <= problem.target.lanes // 2:
+                yield cls(problem)
+
+    @property
+    def chunk(self) -> int:
+        """The channels in a block: each output has the same lanes in all of them."""
+        return self.target.lanes // self.op.channels * self.op.channels
+
+    @property
+    def last_channels(self) -> int:
+        return self.channels % self.chunk
+
+    @cached_property
+    def nest(self) -> Nest:
+        loops = merged_loops(self.problem.outputs[0].shape, self.views, (0, 2, 3)) or [Loop(1, (1,) * len(self.views))]
+        return Nest.of(self.problem, loops[:-1], loops[-1:], self.channels, self.tile)
+
+    def estimate(self) -> float:
+        lanes = self.target.lanes
+        block = lanes * (load_cycles(1, lanes) + 0.25 * weave_cycles(lanes) + 0.5 * self.op.indices)
+        each = ceil_div(self.channels, self.chunk) * block + self.op.channels * self.storing_cycles
+        return self.nest.calls * self.vectors(self.run) * each
+
+    def dimensions(self) -> dict[str, int]:
+        return super().dimensions() | {"CHUNK": self.chunk}
+
+    def describe(self) -> str:
+        return f"the largest of {self.channels} channels into {self.op.channels}, on transposed blocks"
+
+
+ALGORITHMS = (Across, Along)

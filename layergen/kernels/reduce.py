@@ -1,0 +1,218 @@
+"""Sums, means, extremes and products along any axes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from math import inf, lcm, prod
+from typing import Any
+
+from layergen.kernels.base import Problem
+from layergen.kernels.costs import FMA_LATENCY
+from layergen.kernels.nest import (
+    Loop,
+    Nest,
+    NestKernel,
+    can_weave,
+    even_tile,
+    flat_terms,
+    load_cycles,
+    merged_loops,
+    others,
+    store_cycles,
+    weave_cycles,
+)
+from layergen.ops import Reduce
+
+INPUT, OUTPUT = 0, 1
+BLOCK = 128  # terms that a sum takes in plainly; their rounding error stays near one part in a million
+ONCE = Loop(1, (1, 1))
+IDENTITIES = {"sum": 0.0, "mean": 0.0, "max": -inf, "min": inf, "prod": 1.0}
+
+
+@dataclass(frozen=True)
+class Reduction(NestKernel[Reduce]):
+    """Keeps `running` vectors of results. They take in the fastest reduced loop in rounds, and the others as lines."""
+
+    running: int
+
+    @cached_property
+    def loops(self) -> list[Loop]:
+        """In the input's order."""
+        views = self.problem.inputs + self.problem.outputs
+        return merged_loops(views[INPUT].shape, views, views[INPUT].order)
+
+    @property
+    def kept(self) -> list[Loop]:
+        return [loop for loop in self.loops if loop.strides[OUTPUT]]
+
+    @property
+    def reduced(self) -> list[Loop]:
+        return others(self.loops, *self.kept) or [ONCE]
+
+    @property
+    def lines(self) -> list[Loop]:
+        return self.reduced[:-1]
+
+    @property
+    def line_count(self) -> int:
+        return prod(loop.size for loop in self.lines)
+
+    @property
+    def line_terms(self) -> list[tuple[int, str]]:
+        return flat_terms(self.lines, INPUT, "i")
+
+    @property
+    def rounds(self) -> int:
+        return self.reduced[-1].size
+
+    @property
+    def terms(self) -> int:
+        return prod(loop.size for loop in self.reduced)
+
+    @property
+    def compensated(self) -> bool:
+        return self.combine == "vec_add" and self.line_count * max(1, self.rounds) > 2 * BLOCK
+
+    @property
+    def identity(self) -> float:
+        return IDENTITIES[self.op.kind]
+
+    @property
+    def combine(self) -> str:
+        return {"max": "vec_max", "min": "vec_min", "prod": "vec_mul"}.get(self.op.kind, "vec_add")
+
+    @property
+    def title(self) -> str:
+        return self.op.kind
+
+    def round_cycles(self, spacing: int) -> float:
+        return max(FMA_LATENCY / 2, self.running * load_cycles(spacing, self.target.lanes))
+
+    def dimensions(self) -> dict[str, int]:
+        return {"VECTORS": self.running, "LINES": self.line_count, "ROUNDS": self.rounds, "BLOCK": BLOCK}
+
+
+@dataclass(frozen=True)
+class Across(Reduction):
+    """Each lane has a result of its own."""
+
+    algorithm = "reduce_across"
+
+    @classmethod
+    def candidates(cls, problem: Problem[Any]) -> Iterator["Across"]:
+        if isinstance(problem.op, Reduce) and not problem.band_rows and (single := cls(problem, 1)).kept:
+            lanes, most = problem.target.lanes, problem.target.registers // 2
+            tiles = [lanes] if single.woven else [even_tile(single.run.size, most >> i, lanes) for i in range(4)]
+            yield from (cls(problem, tile // lanes) for tile in dict.fromkeys(tiles))
+
+    @property
+    def run(self) -> Loop:
+        return self.kept[-1]
+
+    @property
+    def woven(self) -> bool:
+        """Whether a few terms of each result lie side by side, and those of the next follow at once."""
+        dense = self.reduced[-1].strides[INPUT] == 1 and self.run.strides[INPUT] == self.terms
+        return dense and not self.lines and can_weave(self.terms, self.problem)
+
+    @property
+    def tile(self) -> int:
+        return self.running * self.target.lanes
+
+    @property
+    def rest(self) -> int:
+        return self.run.size % self.tile
+
+    @cached_property
+    def nest(self) -> Nest:
+        return Nest.of(self.problem, self.kept[:-1], [self.run], self.terms, self.tile)
+
+    def estimate(self) -> float:
+        lanes = self.target.lanes
+        each = self.round_cycles(self.run.strides[INPUT]) + 0.5
+        if self.woven:
+            each = load_cycles(1, lanes) + 0.5 * weave_cycles(self.terms)
+        finishing = store_cycles(self.run.strides[OUTPUT], lanes) + 2
+        return self.nest.calls * self.vectors(self.run) * (self.terms * each / self.running + finishing)
+
+    def dimensions(self) -> dict[str, int]:
+        return super().dimensions() | {
+            "TILE": self.tile,
+            "SPACING": self.run.strides[INPUT],
+            "ROUND_STEP": self.reduced[-1].strides[INPUT],
+            "OUT_STEP": self.run.strides[OUTPUT],
+        }
+
+    def describe(self) -> str:
+        return f"{self.op.kind} of {self.terms} terms, {min(self.tile, self.run.size)} results at a time"
+
+
+@dataclass(frozen=True)
+class Along(Reduction):
+    """Vectors lie along the fastest reduced loop, and a few channels within it. Lanes are combined at the end."""
+
+    algorithm = "reduce_along"
+
+    @classmethod
+    def candidates(cls, problem: Problem[Any]) -> Iterator["Along"]:
+        if isinstance(problem.op, Reduce) and not problem.band_rows:
+            single, lanes = cls(problem, 1), problem.target.lanes
+            channels = single.channels.size
+            if channels == 1:
+                yield cls(problem, min(4, problem.target.vectors(single.length)))
+            else:
+                # Whole pixels must fill the vectors, and one vector must hold a channel's share of them.
+                period = lcm(channels, lanes) // lanes
+                running = period * max(1, min(4, channels) // period)
+                if running <= problem.target.registers // 2:
+                    yield cls(problem, running)
+
+    @property
+    def channels(self) -> Loop:
+        """A kept loop that fills the gaps of the fastest reduced one."""
+        inner = self.kept[-1] if self.kept else ONCE
+        dense = inner.strides[INPUT] == 1 and self.reduced[-1].strides[INPUT] == inner.size
+        return inner if dense and inner.size <= 2 * self.target.lanes else ONCE
+
+    @property
+    def spacing(self) -> int:
+        return self.reduced[-1].strides[INPUT] // self.channels.size
+
+    @property
+    def length(self) -> int:
+        return self.reduced[-1].size * self.channels.size
+
+    @property
+    def rounds(self) -> int:
+        return self.length // (self.running * self.target.lanes)
+
+    @property
+    def rest(self) -> int:
+        return self.length % (self.running * self.target.lanes)
+
+    @property
+    def combine_lanes(self) -> str:
+        return f"vec_{self.op.kind.replace('mean', 'sum')}_lanes"
+
+    @cached_property
+    def nest(self) -> Nest:
+        return Nest.of(self.problem, others(self.kept, self.channels) or [ONCE], [], self.terms)
+
+    def estimate(self) -> float:
+        line = self.target.vectors(self.length) / self.running * self.round_cycles(self.spacing)
+        finishing = 4 if self.channels.size == 1 else 30 * self.channels.size
+        return self.nest.calls * (self.line_count * line + finishing)
+
+    def dimensions(self) -> dict[str, int]:
+        return super().dimensions() | {
+            "CHANNELS": self.channels.size,
+            "SPACING": self.spacing,
+            "ROUND_STEP": self.running * self.target.lanes * self.spacing,
+            "OUT_STEP": self.channels.strides[OUTPUT],
+        }
+
+    def describe(self) -> str:
+        return f"{self.op.kind} of {self.terms} terms, in vectors along {self.length} floats"
+
+
+ALGORITHMS = (Across, Along)

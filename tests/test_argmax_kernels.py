@@ -1,0 +1,47 @@
+import numpy as np
+from step_runner import check_kernels, every_kernel, last, on_every_target, planar, with_specials
+
+from layergen import ops
+from layergen.ops import FLT_MAX, Axis, Window
+
+pytestmark = on_every_target
+
+
+def kernels_for(op, shape, target):
+    kernels = []
+    for layout in (planar, last):
+        found = every_kernel(op, [layout(*shape)], [layout(*op.infer(shape))] * len(op.dtypes), target)
+        assert found
+        kernels += found
+    return list(dict.fromkeys(kernels))
+
+
+def with_a_hopeless_image(rng, shape):
+    values = with_specials(rng, shape)
+    values[1:] = -np.inf
+    return values
+
+
+def test_channel_max(target, tmp_path):
+    cases = [
+        (ops.ChannelMax(1, indices=True), (2, 37, 3, 7)),
+        (ops.ChannelMax(2), (1, 7, 5, 5)),
+        (ops.ChannelMax(19, indices=True), (2, 45, 2, 9)),
+        (ops.ChannelMax(5, indices=True), (1, 3, 1, 1)),
+    ]
+    kernels = [kernel for case in cases for kernel in kernels_for(*case, target)]
+    assert {kernel.algorithm for kernel in kernels} == {"channel_max_across", "channel_max_along"}
+    check_kernels(kernels, tmp_path, with_a_hopeless_image)
+
+
+def test_max_pooling_with_indices(target, tmp_path):
+    darknet = {"skip_nan": True, "floor": -FLT_MAX}
+    cases = [
+        (Window(Axis(3, 2, 1, 1, 1), Axis(3, 2, 1, 1, 1)), {}, (2, 19, 5, 37)),
+        (Window(Axis(2, 1, 2, 3, 0), Axis(5, 1, 3, 14, 4)), {}, (2, 3, 4, 9)),
+        (Window(Axis(2, 2), Axis(2, 3, 1, 4, 4)), darknet, (2, 9, 4, 50)),
+        (Window(Axis(9, 1, 1, 4, 4), Axis(9, 2, 1, 4, 4)), darknet, (1, 1, 3, 1)),
+    ]
+    ops_and_shapes = [(ops.MaxPool(window, indices=True, **rule), shape) for window, rule, shape in cases]
+    kernels = [kernel for case in ops_and_shapes for kernel in kernels_for(*case, target)]
+    check_kernels(kernels, tmp_path, with_a_hopeless_image)
