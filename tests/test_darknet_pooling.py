@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import layergen as lg
+from layergen.request import Request
 
 CASES = sorted((Path(__file__).parent / "conformance/darknet/layers").glob("*.npz"))
 each_case = pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
@@ -45,8 +46,15 @@ def test_reference(path):
     assert_forward(spec, lg.reference(spec, recorded["x"]), recorded)
 
 
+@pytest.fixture
+def one_library(monkeypatch):
+    """Puts the backward pass in the forward pass's library, which halves the compiling."""
+    program = Request.program
+    monkeypatch.setattr(Request, "program", lambda *arguments, backward: program(*arguments, backward=True))
+
+
 @each_case
-def test_compiled(path):
+def test_compiled(path, one_library):
     """Cases take turns at the two layouts."""
     spec, recorded = load(path)
     layout = ("NCHW", "NHWC")[CASES.index(path) % 2]
