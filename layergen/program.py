@@ -86,8 +86,8 @@ class Program:
         packed_bytes = max(plan.packed_bytes for plan in plans)
         return Signature(
             self.name,
-            inputs=self._ports(self.graph.inputs),
-            outputs=self._ports(self.graph.outputs),
+            inputs=self.ports(self.graph.inputs),
+            outputs=self.ports(self.graph.outputs),
             weight_floats=sum(tensor.size for tensor in self.graph.constants()),
             packed_bytes=packed_bytes and packed_bytes + ALIGNMENT,
             arena_bytes=max(plan.arena_bytes for plan in plans) + ALIGNMENT,
@@ -134,7 +134,8 @@ class Program:
             for plan in self.plans
         ]
 
-    def _ports(self, tensors: dict[str, Tensor]) -> tuple[Port, ...]:
+    def ports(self, tensors: dict[str, Tensor]) -> tuple[Port, ...]:
+        """Tensors as the caller sees them."""
         from layergen.kernels.view import CHANNELS_LAST
 
         ports = []

@@ -1,9 +1,9 @@
 """Plans a backward pass. Every tensor stays in the caller's layout, since a copy would undo an addition to dx."""
 
 from layergen.graph import Graph
-from layergen.planning.stages import Stage
 from layergen.planning.choice import Chooser
 from layergen.planning.plan import Plan, outer_view
+from layergen.planning.stages import Stage
 from layergen.planning.steps import Place, Step
 
 

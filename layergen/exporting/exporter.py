@@ -1,0 +1,142 @@
+"""`export`: from its arguments to the kernels to write, and from their files to the folder."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from layergen import arguments, progress
+from layergen.errors import BuildError, SpecError
+from layergen.exporting.folder import install
+from layergen.exporting.loading import as_folder
+from layergen.exporting.manifest import Content, Manifest
+from layergen.request import Request
+from layergen.runtime import cpu
+from layergen.runtime.compiler import Compiler, find_compiler
+from layergen.runtime.threads import resolve_threads
+from layergen.specs import Pooling
+from layergen.targets import TARGETS, Target
+
+if TYPE_CHECKING:
+    from layergen.graph import Source
+    from layergen.specs import Layer
+
+C_NAME = re.compile(r"[A-Za-z]\w{0,99}", re.ASCII)
+
+
+def export(
+    what: Layer | Source | str | PathLike[str],
+    folder: str | PathLike[str],
+    shape: Any = None,
+    *,
+    name: str,
+    weight: Any = None,
+    bias: Any = None,
+    layout: str = "NCHW",
+    targets: Sequence[str] | str | None = None,
+    algorithm: str | None = None,
+    tune: float = 0,
+    backward: bool = False,
+    embed_weights: bool = False,
+    build: bool = False,
+    threads: int | None = None,
+) -> Path:
+    """Writes a layer, a model or a TOML file of layers to `folder` as C, with an example. Returns the folder.
+
+    `targets` defaults to all of this machine's architecture, and portable; the C picks among them when it runs.
+    `backward` adds pooling's backward pass, `embed_weights` links the weights in, and `build` adds a library for
+    `load_export`. The C runs on any number of threads; `threads` is the number that it is scheduled for.
+    """
+    from layergen.codegen.environment import render
+    from layergen.exporting.example import example_files
+    from layergen.exporting.unit import Unit
+
+    folder, name = as_folder(folder), _c_name("name", name)
+    chosen, threads = _targets(targets), resolve_threads(threads)
+    backward, embed_weights = arguments.flag("backward", backward), arguments.flag("embed_weights", embed_weights)
+    compiler = find_compiler() if arguments.flag("build", build) else None
+    if isinstance(what, str | PathLike):
+        if any(value is not None for value in (shape, weight, bias)):
+            raise SpecError("shape, weight or bias was given with a file of layers; expected them in its tables")
+        requests = _read_library(Path(what), name, layout=layout, algorithm=algorithm, tune=tune)
+    else:
+        request = Request.of(what, shape, weight=weight, bias=bias, layout=layout, algorithm=algorithm, tune=tune)
+        requests = {name: request}
+    if backward and not any(isinstance(request.layer, Pooling) for request in requests.values()):
+        raise SpecError("backward is True; expected False, since only a pooling layer has a backward pass")
+    if embed_weights and not any(request.source.has_weights for request in requests.values()):
+        raise SpecError("embed_weights is True, but there are no weights to embed; expected False, or weights")
+
+    with progress.working("Exporting"):
+        units = [Unit(key, request, chosen, threads, backward, embed_weights) for key, request in requests.items()]
+        parts: list[Mapping[str, Content]] = [unit.files() for unit in units]
+        if name not in requests:
+            parts.append({f"{name}.h": render("export/library.h.j2", name=name, units=units).encode()})
+        files = _merged(parts)
+        example = example_files(name, units, files)
+        library = f"lib{name}.so" if compiler else None
+        if compiler and library:
+            files[library] = _build(files, library, compiler)
+        install(folder, Manifest(name, {unit.name: unit.entry() for unit in units}, library, {}), files, example)
+    return folder
+
+
+def _c_name(role: str, name: Any) -> str:
+    if not isinstance(name, str) or not C_NAME.fullmatch(name):
+        raise arguments.refusal(role, name, "a C identifier: a letter, then up to 99 letters, digits and underscores")
+    return name
+
+
+def _targets(names: Any) -> list[Target]:
+    """Best first, in whatever order they were named."""
+    if names is None:
+        return [target for target in TARGETS.values() if target.architecture in ("any", cpu.architecture())]
+    names = [names] if isinstance(names, str) else names
+    if not isinstance(names, list | tuple | set | frozenset) or not names:
+        raise arguments.refusal("targets", names, f"a list of one or more of {', '.join(map(repr, TARGETS))}")
+    wanted = [cpu.resolve_target(name) for name in names]
+    return [target for target in TARGETS.values() if target in wanted]
+
+
+def _read_library(path: Path, name: str, **defaults: Any) -> dict[str, Request]:
+    from layergen.formats.layer_file import read_layers
+
+    if path.suffix.lower() != ".toml":
+        raise arguments.refusal("what", str(path), "a layer, a model from lg.load, or the path of a .toml file")
+    requests = read_layers(path, **defaults)
+    for table in requests:
+        _c_name(f"a table's name in {path}", table)
+    if name in requests and len(requests) > 1:
+        raise arguments.refusal("name", name, f"one that no table of {path} has, since {name}.h is to include them all")
+    return requests
+
+
+def _merged(parts: Sequence[Mapping[str, Content]]) -> dict[str, Content]:
+    path, count = Counter(path.lower() for part in parts for path in part).most_common(1)[0]
+    if count > 1:
+        raise SpecError(f"two names in this export lead to the file {path}, letter case aside; rename one of them")
+    return {path: content for part in parts for path, content in part.items()}
+
+
+def _build(files: Mapping[str, Content], library: str, compiler: Compiler) -> bytes:
+    """If the compiler fails, its folder stays for the user to look at."""
+    folder, keep = Path(tempfile.mkdtemp(prefix="layergen-")), False
+    try:
+        for path, content in files.items():
+            (folder / path).write_bytes(content)
+        compiler.run(compiler.library_command([path for path in files if path.endswith(".c")], library), folder)
+        return (folder / library).read_bytes()
+    except BuildError:
+        keep = True
+        raise
+    except OSError as error:
+        raise BuildError(f"cannot build in the temporary folder: {error}") from None
+    finally:
+        if not keep:
+            shutil.rmtree(folder, ignore_errors=True)

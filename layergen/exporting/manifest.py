@@ -1,0 +1,81 @@
+"""NAME.layergen.json: the record of what an export wrote, and of how to call it."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from layergen.errors import ModelError
+from layergen.formats.files import read_text
+from layergen.ops import Shape
+from layergen.runtime.build import signature_from
+from layergen.signature import Signature
+
+FORMAT_VERSION = 1
+SUFFIX = ".layergen.json"
+MAX_BYTES = 2**24
+OWN_PATH = re.compile(r"(example[-\w]*/)?\w[.\w]*", re.ASCII)
+
+Content = bytes | memoryview
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One kernel. A layer that came without weights has the `parameters` that its caller must bring."""
+
+    signature: Signature
+    weights_file: str | None
+    parameters: dict[str, Shape]
+    backward: Signature | None  # as `signature`, but with a maximum's indices among the outputs
+    useful_threads: int
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    kernels: dict[str, Entry]
+    library: str | None
+    files: dict[str, str]  # the SHA-256 of each, by its path in the folder
+
+    def encode(self) -> bytes:
+        fields = {"format_version": FORMAT_VERSION, **asdict(self)}
+        return json.dumps(fields | {"checksum": _checksum(fields)}, indent=1).encode() + b"\n"
+
+
+def digest(content: Content) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def manifest_paths(folder: Path) -> list[Path]:
+    return sorted(folder.glob(f"*{SUFFIX}"))
+
+
+def read_manifest(path: Path) -> Manifest:
+    """Raises `ModelError` unless the file is whole and of this version."""
+    damaged = ModelError(f"{path} is damaged; export again, into an empty folder")
+    text = read_text(path, MAX_BYTES, "replace")
+    try:
+        fields = json.loads(text)
+        version = fields["format_version"]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise damaged from None
+    if version != FORMAT_VERSION:
+        raise ModelError(
+            f"{path} has format version {version!r}, and this layergen reads version {FORMAT_VERSION}; "
+            "use the layergen that wrote it, or export again, into an empty folder"
+        )
+    if fields.pop("checksum", None) != _checksum(fields) or not all(map(OWN_PATH.fullmatch, fields["files"])):
+        raise damaged
+    for entry in fields["kernels"].values():
+        entry["signature"] = signature_from(entry["signature"])
+        entry["backward"] = entry["backward"] and signature_from(entry["backward"])
+        entry["parameters"] = {name: tuple(shape) for name, shape in entry["parameters"].items()}
+    kernels = {name: Entry(**entry) for name, entry in fields["kernels"].items()}
+    return Manifest(fields["name"], kernels, fields["library"], fields["files"])
+
+
+def _checksum(fields: dict[str, object]) -> str:
+    return digest(json.dumps(fields, sort_keys=True).encode())

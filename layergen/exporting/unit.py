@@ -1,0 +1,68 @@
+"""One kernel of an export: its C, its weights and its entry in the manifest."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from layergen.codegen.environment import render
+from layergen.codegen.interface import Shipping
+from layergen.errors import SpecError
+from layergen.exporting.detector import describe_detector
+from layergen.exporting.manifest import Content, Entry, digest
+from layergen.graph.gradient import gradient
+from layergen.planning.plan import FLOPS_PER_THREAD
+from layergen.request import Request
+from layergen.signature import Signature
+from layergen.specs import BoundLayer, Pooling
+from layergen.targets import Target
+
+
+class Unit:
+    """`backward` and `embed` hold as far as they apply: to pooling, and to weights that are exported."""
+
+    def __init__(
+        self, name: str, request: Request, targets: Sequence[Target], threads: int, backward: bool, embed: bool
+    ) -> None:
+        source = request.source
+        if not source.has_weights and not isinstance(source, BoundLayer):
+            raise SpecError("this model was loaded without its weights; expected them, as an export would ship noise")
+        if isinstance(source, BoundLayer) and not source.has_weights and source.arrays:
+            raise SpecError(f"{name} has a bias but no weight; expected both, the weight alone, or neither")
+        self.name, self.request = name, request
+        pooling = isinstance(request.layer, Pooling)
+        self.program = request.program(targets, threads, name=name, backward=backward and pooling)
+        self.weights_file = f"{name}.bin" if source.has_weights and self.program.graph.constants() else None
+        self.embedded = embed and self.weights_file is not None
+        self.program.shipping = Shipping(separate_weights=not source.has_weights, embedded_weights=self.embedded)
+        self.api = self.program.interface
+        self.detector = describe_detector(source, self.program.graph, request.layout)
+
+    def files(self) -> dict[str, Content]:
+        texts = dict(self.program.files)
+        files: dict[str, Content] = {}
+        if self.weights_file:
+            weights = files[self.weights_file] = self.program.weights().astype("<f4", copy=False).data.cast("B")
+            if self.embedded:
+                texts[f"{self.name}_weights.c"] = render(
+                    "export/weights.c.j2", api=self.api, size=len(weights), digest=digest(weights)
+                )
+        if self.detector:
+            for suffix in ("h", "c"):
+                texts[f"{self.name}_detect.{suffix}"] = render(
+                    f"export/detect.{suffix}.j2", api=self.api, detector=self.detector
+                )
+        return {path: text.encode() for path, text in texts.items()} | files
+
+    def entry(self) -> Entry:
+        layer, plan = self.request.layer, self.program.plan
+        return Entry(
+            self.program.signature,
+            self.weights_file,
+            parameters=layer.parameter_shapes() if layer and self.api.separate_weights else {},
+            backward=self._backward_signature() if self.program.backward else None,
+            useful_threads=max(plan.threads, plan.flops // FLOPS_PER_THREAD),
+        )
+
+    def _backward_signature(self) -> Signature:
+        """Its outputs are what the backward pass reads, whether or not the forward pass returns indices."""
+        reads = gradient(self.program.graph, accumulate=True).inputs
+        return replace(self.program.signature, outputs=self.program.ports(reads))

@@ -1,0 +1,79 @@
+"""A TOML file of named layers."""
+
+import re
+import tomllib
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from layergen import arguments
+from layergen.errors import ModelError, SpecError
+from layergen.formats.files import read_text
+from layergen.request import Request
+from layergen.specs.parser import parse_layer
+
+MAX_BYTES = 2**20
+MAX_LAYERS = 1000
+REQUIRED_KEYS = ("layer", "shape")
+KEYS = (*REQUIRED_KEYS, "layout", "algorithm", "weight", "bias")
+
+
+def read_layers(
+    path: str | PathLike[str], *, layout: str = "NCHW", algorithm: str | None = None, tune: float = 0
+) -> dict[str, Request]:
+    """Each table's layer, by the table's name, in the file's order. A table's own `layout` and `algorithm` prevail."""
+    path = Path(path)
+    text = read_text(path, MAX_BYTES)
+    try:
+        tables = tomllib.loads(re.sub("\r\n?", "\n", text))
+    except ValueError as error:
+        raise ModelError(f"{path} is not valid TOML: {error}") from None
+    except RecursionError:
+        raise ModelError(f"{path} is nested too deeply for a file of layers") from None
+    if not 1 <= len(tables) <= MAX_LAYERS:
+        raise ModelError(f"{path} has {len(tables)} layers; expected 1 to {MAX_LAYERS} tables, such as [stem]")
+
+    requests = {}
+    for name, table in tables.items():
+        if not isinstance(table, dict):
+            raise ModelError(f"{path}: {name!r} is not a table; expected each layer's keys under a line like [stem]")
+        try:
+            requests[name] = _request({"layout": layout, "algorithm": algorithm} | table, path.parent, tune)
+        except SpecError as error:
+            raise ModelError(f"{path}, table {name!r}: {error}") from None
+    return requests
+
+
+def _request(table: dict[str, Any], folder: Path, tune: float) -> Request:
+    for key in table:
+        arguments.choice("a key", key, KEYS)
+    for key in REQUIRED_KEYS:
+        if key not in table:
+            raise SpecError(f"{key} is missing; expected both {' and '.join(REQUIRED_KEYS)}")
+    request = Request.of(
+        parse_layer(table["layer"]),
+        table["shape"],
+        weight=_array("weight", table.get("weight"), folder),
+        bias=_array("bias", table.get("bias"), folder),
+        layout=table["layout"],
+        algorithm=table["algorithm"],
+        tune=tune,
+    )
+    request.graph()  # a shape that does not fit is refused here, where its table can be named
+    return request
+
+
+def _array(key: str, name: Any, folder: Path) -> np.ndarray | None:
+    """Mapped, not read, so that a wrong shape is refused before any memory is spent on it."""
+    if name is None:
+        return None
+    if not isinstance(name, str):
+        raise arguments.refusal(key, name, "the path of a .npy file, in quotes")
+    try:
+        return np.lib.format.open_memmap(folder / name, mode="r")
+    except OSError as error:
+        raise SpecError(f"cannot read {key} from {folder / name}: {error.strerror}") from None
+    except Exception as error:  # NumPy's header parser lets several kinds through
+        raise SpecError(f"{key} is {name!r}, which is not a whole .npy file of numbers: {error}") from None
