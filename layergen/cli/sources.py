@@ -1,25 +1,141 @@
 """From SOURCE and its options to what is to be compiled."""
 
+import re
+import tomllib
 from argparse import Namespace
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from layergen import arguments
+from layergen.cli import arrays
+from layergen.errors import ModelError, SpecError
+from layergen.formats.files import read_text
+from layergen.graph import Source
 from layergen.model import FORMATS, load
-from layergen.request import Request
+from layergen.request import Request, as_source
 from layergen.specs.parser import parse_layer
 
+SOURCE_OPTIONS = {"model": ("weights", "tensor"), "layer": ("weights", "bias"), "file of layers": ("layer",)}
 
-def requests(options: Namespace) -> dict[str, Request]:
-    path = Path(options.source)
-    what = (
-        load(path, options.weights, options.tensor) if path.suffix.lower() in FORMATS else parse_layer(options.source)
-    )
-    shape = options.shape and options.shape[0][1]
-    return {
-        options.source: Request.of(
-            what, shape, layout=options.layout or "NCHW", algorithm=options.algorithm, tune=options.tune
+
+def kind(source: str) -> str:
+    """One of the keys of `SOURCE_OPTIONS`."""
+    suffix = Path(source).suffix.lower()
+    if suffix in FORMATS:
+        return "model"
+    if suffix == ".toml":
+        return "file of layers"
+    if "(" not in source:
+        raise ModelError(
+            f"SOURCE is {source!r}; expected a file ending in {', '.join(FORMATS)} or .toml, "
+            "or a layer such as 'Conv2d(3, 8, 3)'"
         )
-    }
+    return "layer"
 
 
 def is_layer_file(source: str) -> bool:
-    return Path(source).suffix.lower() == ".toml"
+    return kind(source) == "file of layers"
+
+
+def requests(options: Namespace) -> dict[str, Request]:
+    """By name: a model's file name, a layer's text, or each table's name."""
+    return {name: request for name, (request, _) in requests_with_inputs(options).items()}
+
+
+def requests_with_inputs(options: Namespace) -> dict[str, tuple[Request, list[np.ndarray]]]:
+    """Each request comes with the arrays of --input, if there are any."""
+    _refuse_misplaced(options)
+    settings = {"layout": options.layout or "NCHW", "algorithm": options.algorithm, "tune": options.tune}
+    if is_layer_file(options.source):
+        tables = _tables(options, settings)
+        if getattr(options, "input", None) or options.shape:
+            only(tables)
+        return {name: _shaped(table, options) for name, table in tables.items()}
+    if kind(options.source) == "model":
+        name = Path(options.source).name
+        source: Source = load(options.source, options.weights, options.tensor)
+    else:
+        layer = parse_layer(options.source)
+        name, source = repr(layer), as_source(layer, **_layer_arrays(options.weights, options.bias))
+    shapes, inputs = _shapes_and_inputs(source, options)
+    if not shapes and None in source.declared_shapes().values():
+        raise SpecError("--shape is missing; expected the input's shape, batch first, such as --shape 1,3,224,224")
+    return {name: (Request.of(source, shapes, **settings), inputs)}
+
+
+def only(named: dict[str, Any]) -> Any:
+    """The one value, for what cannot take a whole file of layers."""
+    if len(named) > 1:
+        raise SpecError(f"the file has several layers; choose one with --layer: {', '.join(map(repr, named))}")
+    return next(iter(named.values()))
+
+
+def c_name(text: str) -> str:
+    """The nearest thing to it that can start the names of C functions."""
+    name = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")[:64]
+    return name if name[:1].isalpha() else f"net_{name}".rstrip("_")
+
+
+def files_read(options: Namespace) -> list[Path]:
+    """The files that SOURCE and its options name. Read SOURCE first, so that it is known to be sound."""
+    paths = [Path(options.source), options.weights, options.bias, *(getattr(options, "input", None) or ())]
+    if is_layer_file(options.source):
+        from layergen.formats.layer_file import MAX_BYTES
+
+        tables = tomllib.loads(read_text(paths[0], MAX_BYTES)).values()
+        paths += [paths[0].parent / table[key] for table in tables for key in ("weight", "bias") if key in table]
+    return [path for path in paths if path]
+
+
+def _refuse_misplaced(options: Namespace) -> None:
+    given = kind(options.source)
+    for option in sorted({option for names in SOURCE_OPTIONS.values() for option in names}):
+        if getattr(options, option) and option not in SOURCE_OPTIONS[given]:
+            takers = " or ".join(f"a {other}" for other, names in SOURCE_OPTIONS.items() if option in names)
+            raise SpecError(f"--{option} was given with a {given}; it is for {takers}")
+
+
+def _tables(options: Namespace, settings: dict[str, Any]) -> dict[str, Request]:
+    from layergen.formats.layer_file import read_layers
+
+    tables = read_layers(options.source, **settings)
+    names = [arguments.choice("--layer", options.layer, tables)] if options.layer else tables
+    return {name: tables[name] for name in names}
+
+
+def _shaped(table: Request, options: Namespace) -> tuple[Request, list[np.ndarray]]:
+    shapes, inputs = _shapes_and_inputs(table.source, options)
+    return replace(table, shapes=Request.of(table.source, shapes).shapes) if shapes else table, inputs
+
+
+def _shapes_and_inputs(source: Source, options: Namespace) -> tuple[dict[str, Any], list[np.ndarray]]:
+    names = list(source.declared_shapes())
+    shapes = _named_shapes(options.shape or [], names)
+    inputs = arrays.read_inputs(options.input, names) if getattr(options, "input", None) else {}
+    for name, array in inputs.items():
+        arguments.require_shape(f"the input {name!r}", array.shape, shapes.setdefault(name, array.shape))
+    return shapes, list(inputs.values())
+
+
+def _named_shapes(given: list[tuple[str, Any]], names: Collection[str]) -> dict[str, Any]:
+    """Shapes without a name go to the inputs in order."""
+    unnamed = [shape for name, shape in given if not name]
+    shapes = {arguments.choice("the name in --shape", name, names): shape for name, shape in given if name}
+    rest = [name for name in names if name not in shapes]
+    if unnamed and len(unnamed) != len(rest):
+        raise SpecError(f"--shape gave {len(given)} shapes; expected one for each of {', '.join(map(repr, names))}")
+    return shapes | dict(zip(rest, unnamed))
+
+
+def _layer_arrays(weights: Path | None, bias: Path | None) -> dict[str, np.ndarray]:
+    found = {}
+    if weights:
+        held = arrays.read_arrays(weights)
+        found = {"weight": next(iter(held.values()))} if len(held) == 1 and "bias" not in held else held
+        if "weight" not in found or not found.keys() <= {"weight", "bias"}:
+            raise SpecError(f"{weights} holds {list(found)}; expected 'weight', and perhaps 'bias'")
+    return found | (arrays.read_inputs([bias], ["bias"]) if bias else {})

@@ -1,1 +1,1 @@
-"""Looking at a compiled program: its time step by step, the CPU's limits, its assembly, and a page that shows it all."""
+"""Looking at a compiled program: its time step by step, the CPU's limits, its assembly, and the report."""

@@ -7,29 +7,31 @@ import numpy as np
 from layergen.inspection.timing import batches
 from layergen.planning.choice import Choices
 from layergen.program import Program
-from layergen.runtime.build import compile_source
-from layergen.runtime.compiler import find_compiler
-from layergen.runtime.library import ffi
+from layergen.runtime.library import Library, ffi
 from layergen.runtime.runner import Runner, pack
 
 
-class Profiler(Runner):
-    """A build of the program that reads the clock after each step. `choices` replace the program's own."""
+def with_clocks(program: Program, choices: Choices | None) -> Program:
+    """The program with these choices, reading the clock after each step."""
+    return Program(
+        program.graph,
+        layout=program.layout,
+        threads=program.threads,
+        targets=program.targets,
+        algorithm=program.algorithm,
+        choices=choices,
+        profile=True,
+    )
 
-    def __init__(self, program: Program, choices: Choices | None = None) -> None:
-        self.program = Program(
-            program.graph,
-            layout=program.layout,
-            threads=program.threads,
-            targets=program.targets,
-            algorithm=program.algorithm,
-            choices=program.choices if choices is None else choices,
-            profile=True,
-        )
-        library, signature = compile_source(self.program.source, find_compiler()), self.program.signature
-        super().__init__(library, signature, pack(library, signature, self.program.weights()), signature.threads)
+
+class Profiler(Runner):
+    """Runs a program from `with_clocks`, given its compiled C."""
+
+    def __init__(self, program: Program, library: Library) -> None:
+        signature = program.signature
+        super().__init__(library, signature, pack(library, signature, program.weights()), signature.threads)
         clocks = ffi.cast("double *", library.function(f"{signature.name}_seconds", 0))
-        self._clocks = np.frombuffer(ffi.buffer(clocks, 8 * len(self.program.plan.steps)), np.float64)
+        self._clocks = np.frombuffer(ffi.buffer(clocks, 8 * len(program.plan.steps)), np.float64)
 
     def step_times(self, inputs: Sequence[np.ndarray], seconds: float) -> np.ndarray:
         """A row for each batch of calls made in about that many seconds, and a column for each step."""

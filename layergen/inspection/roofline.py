@@ -7,10 +7,12 @@ import numpy as np
 
 from layergen import progress
 from layergen.inspection.machine import Limits, limits
-from layergen.inspection.profiling import Profiler
+from layergen.inspection.profiling import Profiler, with_clocks
 from layergen.inspection.timing import call_times
 from layergen.planning.plan import Plan
 from layergen.planning.steps import Step
+from layergen.runtime.build import compile_source
+from layergen.runtime.compiler import find_compiler
 from layergen.runtime.kernel import Kernel
 
 
@@ -65,12 +67,13 @@ def benchmark(kernel: Kernel, seconds: float) -> Benchmark:
     cpu_limits = limits(kernel.target, kernel.threads)
     inputs = kernel.request.random_inputs()
     with progress.working("Timing"):
-        profiler = Profiler(kernel.program)
+        clocked = with_clocks(kernel.program, kernel.program.choices)
+        profiler = Profiler(clocked, compile_source(clocked.source, find_compiler()))
         step_seconds = np.median(profiler.step_times(inputs, seconds), axis=0).tolist()
         run = kernel.unchecked()
         results = run(*inputs)
         times = call_times(lambda: run(*inputs, out=results), seconds)
-    plan = profiler.program.plan
+    plan = clocked.plan
     steps = [_speed(step, each, plan, cpu_limits) for step, each in zip(plan.steps, step_seconds)]
     total = Speed(
         median(times),
@@ -83,7 +86,7 @@ def benchmark(kernel: Kernel, seconds: float) -> Benchmark:
 
 
 def _speed(step: Step, seconds: float, plan: Plan, cpu_limits: Limits) -> Speed:
-    """Weights are read again only after the whole program has run; tensors may still be where the last step left them."""
+    """Weights were last read a whole run ago, but tensors may still be where the step before left them."""
     weights = 4 * step.kernel.packed_floats
     banded = 4 * sum(place.view.size for place in (*step.operands, *step.outputs) if place.buffer.space == "scratch")
     tensors = step.bytes_moved - weights - banded

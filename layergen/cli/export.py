@@ -1,0 +1,35 @@
+"""`layergen export`"""
+
+from argparse import Namespace
+from pathlib import Path
+
+from layergen.cli import sources
+from layergen.exporting import export
+from layergen.text import printable
+
+
+def run(options: Namespace) -> None:
+    requests = sources.requests(options)
+    request = next(iter(requests.values()))
+    if sources.is_layer_file(options.source) and not (options.layer or options.shape):
+        what, shape, layout, algorithm = options.source, None, options.layout or "NCHW", options.algorithm
+    else:
+        what, shape, layout, algorithm = request.source, request.shapes, request.layout, request.algorithm
+    written_out = sources.kind(options.source) == "layer"
+    stem = type(request.layer).__name__.lower() if written_out else Path(options.source).stem
+    name = sources.c_name(options.layer or stem) if options.name is None else options.name
+    folder = export(
+        what,
+        options.output,
+        shape,
+        name=name,
+        layout=layout,
+        targets=options.target,
+        algorithm=algorithm,
+        tune=options.tune,
+        backward=options.backward,
+        embed_weights=options.embed_weights,
+        build=options.build,
+        threads=options.threads,
+    )
+    print(printable(f"Wrote {folder}. {name}.h says how to call it, and example/ has a program that does."))

@@ -1,0 +1,25 @@
+"""`layergen run`"""
+
+from argparse import Namespace
+
+from layergen.cli import arrays, outputs, sources
+from layergen.errors import SpecError
+from layergen.runtime.kernel import Kernel
+from layergen.text import printable, shape_text
+
+
+def run(options: Namespace) -> None:
+    request, inputs = sources.only(sources.requests_with_inputs(options))
+    if not request.source.has_weights:
+        remedy = "name a weight in its table" if sources.is_layer_file(options.source) else "give them with --weights"
+        raise SpecError(f"{options.source} has no weights to run with; {remedy}")
+    outputs.require_writable([options.output], (".npz", ".npy"), sources.files_read(options))
+    kernel = Kernel(request, options.target, options.threads)
+    if len(kernel.outputs) > 1 and not arrays.is_archive(options.output):
+        raise SpecError(f"the output is {options.output}; expected an .npz, to hold {', '.join(kernel.outputs)}")
+    results = kernel(*inputs)
+    named = dict(zip(kernel.outputs, results if isinstance(results, tuple) else [results]))
+    with outputs.replacing(options.output) as draft:
+        arrays.write_arrays(draft, named)
+    contents = ", ".join(f"{name} ({shape_text(array.shape)})" for name, array in named.items())
+    print(printable(f"Wrote {options.output}: {contents}"))

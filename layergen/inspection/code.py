@@ -1,0 +1,42 @@
+"""The C of single steps, and the compiler's assembly."""
+
+import re
+from collections.abc import Sequence
+
+from layergen.codegen.routines import identifiers
+from layergen.codegen.steps import Section, render_sections
+from layergen.errors import BuildError
+from layergen.planning.plan import Plan
+from layergen.planning.steps import Step
+from layergen.program import Program
+from layergen.runtime.compiler import build_folder, find_compiler
+
+# A function's label, which may have gained an underscore or a suffix such as .constprop.0, and its lines.
+FUNCTION = re.compile(r"^_?([A-Za-z]\w*)[.\w]*:.*?(?=^\s*\.size\b|End function|\Z)", re.MULTILINE | re.DOTALL)
+
+
+def sections(plan: Plan) -> dict[Step, Section]:
+    """Steps with the same kernel share their C."""
+    by_kernel = render_sections([plan])
+    return {step: by_kernel[step.kernel] for step in plan.steps}
+
+
+def assembly(program: Program, steps: Sequence[Step] | None = None) -> str:
+    """Of the whole program, or of the functions in these steps' C."""
+    compiler = find_compiler()
+    with build_folder({"kernel.c": program.source}) as folder:
+        compiler.run([*compiler.command, *compiler.flags, "-S", "kernel.c", "-o", "kernel.s"], folder)
+        listing = (folder / "kernel.s").read_text("utf-8", "replace")
+    listing = re.sub(r"^\s*\.cfi_.*\n", "", listing, flags=re.MULTILINE)
+    functions = list(FUNCTION.finditer(listing))
+    own = sections(program.plan)
+    if {function[1] for function in functions}.isdisjoint(section.name for section in own.values()):
+        target = program.plan.target
+        raise BuildError(
+            f"{compiler.command[0]} does not compile for {target.architecture}, which the target {target.name!r} "
+            f"needs; set CC to a cross compiler, such as {target.architecture}-linux-gnu-gcc"
+        )
+    if steps is None:
+        return listing
+    names = identifiers("".join(own[step].text for step in steps))
+    return "\n".join(function[0] for function in functions if function[1] in names)
