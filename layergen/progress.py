@@ -7,6 +7,8 @@ from contextlib import ExitStack, contextmanager
 
 QUIET_SECONDS = 1.0
 
+_line = threading.Lock()  # held by the one spinner on show; work inside that work shows no other
+
 
 @contextmanager
 def working(description: str) -> Iterator[None]:
@@ -25,6 +27,9 @@ def working(description: str) -> Iterator[None]:
 
 
 def _show(description: str, display: ExitStack) -> None:
+    if not _line.acquire(blocking=False):
+        return
+    display.callback(_line.release)
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 

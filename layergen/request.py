@@ -16,6 +16,7 @@ from layergen.ops import Shape
 from layergen.specs import BoundLayer, Layer, bind
 
 if TYPE_CHECKING:
+    from layergen.planning.choice import Choices
     from layergen.program import Program
     from layergen.targets import Target
 
@@ -63,10 +64,20 @@ class Request:
         )
 
     def program(
-        self, targets: Sequence[Target], threads: int, *, name: str = "kernel", backward: bool = False
+        self,
+        targets: Sequence[Target],
+        threads: int,
+        *,
+        name: str = "kernel",
+        backward: bool = False,
+        choices: Choices | None = None,
     ) -> Program:
         from layergen.program import Program
 
+        if self.tune:
+            from layergen.tuning import tuned_choices
+
+            choices = tuned_choices(self, targets, threads)
         return Program(
             self.graph(),
             name=name,
@@ -75,6 +86,7 @@ class Request:
             targets=targets,
             algorithm=self.algorithm,
             backward=backward,
+            choices=choices,
             strict=self.layer is not None,
         )
 

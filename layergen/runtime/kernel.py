@@ -23,6 +23,7 @@ from layergen.signature import Signature
 from layergen.specs import Pooling, bind
 
 if TYPE_CHECKING:
+    from layergen.planning.choice import Choices
     from layergen.planning.plan import Plan
     from layergen.program import Program
 
@@ -35,7 +36,9 @@ _unpickled: dict[bytes, Kernel] = {}
 class Kernel(Runner):
     """What `lg.compile` returns. Call it on arrays, from any number of threads."""
 
-    def __init__(self, request: Request, target: str = "native", threads: int | None = None) -> None:
+    def __init__(
+        self, request: Request, target: str = "native", threads: int | None = None, choices: Choices | None = None
+    ) -> None:
         self.request = request
         self.target = cpu.resolve_target(target)
         self._asked = target, threads
@@ -46,7 +49,7 @@ class Kernel(Runner):
         cpu.require_runnable(self.target)
         self._compiler = find_compiler()
         self._most_threads = most_threads if self._compiler.openmp else 1
-        self.program, library, signature = self._build(request)
+        self.program, library, signature = self._build(request, choices=choices)
         super().__init__(library, signature, pack(library, signature, self.program.weights()), signature.threads)
         self._one_to_one &= request.source.has_weights
 
@@ -103,15 +106,17 @@ class Kernel(Runner):
         shapes = ", ".join(map(str, self.request.shapes.values()))
         return f"<Kernel {what!r} on {shapes} {self.request.layout}, {self.target.name}, threads={self.threads}>"
 
-    def _build(self, request: Request, *, backward: bool = False) -> tuple[Program, Library, Signature]:
-        program = request.program([self.target], self._most_threads, backward=backward)
+    def _build(
+        self, request: Request, *, backward: bool = False, choices: Choices | None = None
+    ) -> tuple[Program, Library, Signature]:
+        program = request.program([self.target], self._most_threads, backward=backward, choices=choices)
         options = self.target, self._most_threads, backward, request.layout, request.algorithm, request.layer is None
-        return program, *build(program, options, self._compiler)
+        return program, *build(program, (*options, program.choices or None), self._compiler)
 
     def _build_gradient(self) -> Gradient:
         layer: Any = self.request.layer
         indexed = replace(layer, return_indices=True) if hasattr(layer, "return_indices") else layer
-        _, library, signature = self._build(replace(self.request, source=bind(indexed)), backward=True)
+        _, library, signature = self._build(replace(self.request, source=bind(indexed), tune=0), backward=True)
         return Gradient(library, signature, signature.threads)
 
     def _convert_and_run(self, inputs: dict[str, np.ndarray], out: Any) -> Any:

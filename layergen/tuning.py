@@ -1,0 +1,184 @@
+"""Finds faster schedules than the estimates do, by timing them inside the program.
+
+A trial is one build in which many steps each try another schedule. Its time is counted by layer, since another
+schedule may bring the planner to move a layer's copies or chains too. Winners are kept only if together they beat the
+default in the ordinary build, and agree with NumPy.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
+from time import monotonic
+from typing import Any
+
+import numpy as np
+
+from layergen import progress
+from layergen.errors import CheckError
+from layergen.inspection.profiling import Profiler, with_clocks
+from layergen.inspection.timing import call_times
+from layergen.kernels import Kernel as Schedule
+from layergen.planning.choice import Choices, choice_of, cost, problem_key
+from layergen.planning.plan import Plan
+from layergen.planning.steps import Step
+from layergen.program import Program
+from layergen.request import Request
+from layergen.runtime import cache, cpu
+from layergen.runtime.build import compile_source
+from layergen.runtime.compiler import find_compiler
+from layergen.runtime.kernel import Kernel
+from layergen.runtime.threads import available_threads
+from layergen.targets import Target
+
+WORST_ESTIMATE = 2.0  # times the default's; schedules past it are not worth a build
+COLD_SHARE = 0.002  # of the program's time; layers under it are left alone
+LAYER_GAIN, PROGRAM_GAIN = 0.02, 0.01  # less than this is noise
+TRIAL_SECONDS = 0.05
+DUELS, DUELS_TO_WIN, DUEL_SECONDS = 7, 6, 0.01
+MOST_BUILDS_AT_ONCE = 8
+
+
+def tuned_choices(request: Request, targets: Sequence[Target], threads: int) -> Choices:
+    """Remembered, or found within `request.tune` seconds. Targets that this CPU cannot run keep their estimates."""
+    runnable = [target for target in targets if target in cpu.runnable_targets()]
+    choices: dict[str, Any] = {}
+    for target in runnable:
+        choices |= _choices(replace(request, tune=0), target, threads, request.tune / len(runnable))
+    return choices
+
+
+def _choices(request: Request, target: Target, threads: int, seconds: float) -> Choices:
+    deadline = monotonic() + seconds
+    program = request.program([target], threads)
+    steps = [(problem_key(step.kernel.problem), choice_of(step.kernel)) for step in program.plan.steps]
+    key = cache.key_of("tuning", cpu.cpu_name(), cpu.features(), find_compiler().identity, request.algorithm, steps)
+    earlier = cache.recall(key) or {"seconds": 0, "choices": {}}
+    if earlier["seconds"] >= seconds:
+        return earlier["choices"]
+    with progress.working(f"Tuning for up to {seconds:g} s"):
+        choices = _search(program, request.random_inputs(), deadline)
+    if choices == earlier["choices"] or not _wins(request, target, threads, choices, earlier["choices"]):
+        choices = earlier["choices"]
+    cache.remember(key, {"seconds": seconds, "choices": choices})
+    return choices
+
+
+@dataclass
+class _Contest:
+    """Layers that share their schedules, what they have yet to try, and the best that they have done."""
+
+    labels: set[str]
+    untried: Iterator[Choices]
+    seconds: float  # with `best`; until the first timing, estimated cycles
+    best: Choices = field(default_factory=dict)
+    default_seconds: float = 0
+    seen: set[tuple[Schedule, ...]] = field(default_factory=set)
+
+    def is_new(self, plan: Plan) -> bool:
+        """Whether the plan does these layers in a way that has not been tried. The planner may undo a choice."""
+        kernels = tuple(step.kernel for step in plan.steps if step.label in self.labels)
+        fresh = kernels not in self.seen
+        self.seen.add(kernels)
+        return fresh
+
+    def record(self, choices: Choices, seconds: float) -> None:
+        self.default_seconds = self.default_seconds or seconds
+        if not choices or seconds < min(self.seconds, (1 - LAYER_GAIN) * self.default_seconds):
+            self.best, self.seconds = choices, seconds
+
+
+_Entries = list[tuple[_Contest, Choices]]
+
+
+def _search(program: Program, inputs: list[np.ndarray], deadline: float) -> Choices:
+    """Builds run side by side, and timings alone. Time is kept back to build, time and check the winner."""
+    contests = _contests(program.plan)
+    trials = _trials(program, contests, deadline)
+    width = min(available_threads(), MOST_BUILDS_AT_ONCE)
+    start, reserve = monotonic(), 0.0
+    with ThreadPoolExecutor(width) as pool:
+        while monotonic() + reserve < deadline and (wave := list(islice(trials, width))):
+            sources = [trial.source for trial, _ in wave]
+            libraries = list(pool.map(partial(compile_source, compiler=find_compiler()), sources))
+            for (trial, entries), library in zip(wave, libraries):
+                times = np.quantile(Profiler(trial, library).step_times(inputs, TRIAL_SECONDS), 0.25, axis=0)
+                by_label: dict[str, float] = defaultdict(float)
+                for step, seconds in zip(trial.plan.steps, times):
+                    by_label[step.label] += seconds
+                for contest, choices in entries:
+                    contest.record(choices, sum(by_label[label] for label in contest.labels))
+            start, reserve = monotonic(), 3 * (monotonic() - start)
+    return _merged([(contest, contest.best) for contest in contests])
+
+
+def _trials(program: Program, contests: list[_Contest], deadline: float) -> Iterator[tuple[Program, _Entries]]:
+    """First the default. Then every contest that takes enough time to matter enters its next candidate."""
+    entries: _Entries = [(contest, {}) for contest in contests]
+    while entries and monotonic() < deadline:
+        trial = with_clocks(program, _merged(entries))
+        if fresh := [(contest, choices) for contest, choices in entries if contest.is_new(trial.plan)]:
+            yield trial, fresh
+        total = sum(contest.seconds for contest in contests)
+        hot = [contest for contest in contests if contest.seconds >= COLD_SHARE * total]
+        entries = [(contest, {**contest.best, **more}) for contest in hot for more in islice(contest.untried, 1)]
+
+
+def _merged(entries: _Entries) -> Choices:
+    return {key: choice for _, choices in entries for key, choice in choices.items()}
+
+
+def _contests(plan: Plan) -> list[_Contest]:
+    groups: list[list[Step]] = []
+    for step in plan.steps:
+        related = [g for g in groups if any(s.label == step.label or s.kernel == step.kernel for s in g)]
+        groups = [group for group in groups if group not in related]
+        groups.append([*(other for group in related for other in group), step])
+    return [
+        _Contest({step.label for step in group}, _candidates(plan, group), sum(cost(step.kernel) for step in group))
+        for group in groups
+    ]
+
+
+def _candidates(plan: Plan, steps: list[Step]) -> Iterator[Choices]:
+    """Each step gets turns in proportion to its cost, the hottest first."""
+    queue = [
+        (cost(step.kernel) / turn, kernel)
+        for step in {step.kernel: step for step in steps}.values()
+        for turn, kernel in enumerate(_worth_trying(plan, step), 1)
+    ]
+    for _, kernel in sorted(queue, key=lambda entry: -entry[0]):
+        yield {problem_key(kernel.problem): choice_of(kernel)}
+
+
+def _worth_trying(plan: Plan, step: Step) -> list[Schedule]:
+    """By estimate, but first those that bring something new, as the next cheapest is often the default's twin."""
+    known = {repr(item) for item in choice_of(step.kernel).items()}
+    novel: list[Schedule] = []
+    others: list[Schedule] = []
+    for kernel in plan.rivals(step):
+        allowed = plan.chooser.off_family(kernel) <= plan.chooser.off_family(step.kernel)
+        if allowed and kernel != step.kernel and cost(kernel) <= WORST_ESTIMATE * cost(step.kernel):
+            features = {repr(item) for item in choice_of(kernel).items()}
+            (others if features <= known else novel).append(kernel)
+            known |= features
+    return novel + others
+
+
+def _wins(request: Request, target: Target, threads: int, challenger: Choices, holder: Choices) -> bool:
+    """They take turns, so that a change in the machine's load falls on both."""
+    kernels = [Kernel(request, target.name, threads, choices) for choices in (challenger, holder)]
+    inputs = request.random_inputs()
+    runners = [kernel.unchecked() for kernel in kernels]
+    results = runners[0](*inputs)
+    calls = [partial(runner, *inputs, out=results) for runner in runners]
+    duels = [[np.median(call_times(call, DUEL_SECONDS)) for call in calls] for _ in range(DUELS)]
+    if sum(new < (1 - PROGRAM_GAIN) * old for new, old in duels) < DUELS_TO_WIN:
+        return False
+    try:
+        kernels[0].check()
+    except CheckError:
+        return False
+    return True
