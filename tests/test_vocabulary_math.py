@@ -5,10 +5,11 @@ import math
 from functools import cache
 
 import numpy as np
-from harness import every_compiler, every_target
+from harness import check, every_compiler, every_target
 from words import map_words
 
-from layergen.ops.expr import FUNCTIONS
+from layergen.graph import Builder
+from layergen.ops.expr import FUNCTIONS, X, call
 
 TINY, HUGE = float(np.finfo(np.float32).tiny), float(np.finfo(np.float32).max)
 LANDMARKS = [0, TINY, 1e-20, 0.25, 0.5, 0.75, 1, 1.5, 2, 2.5, 3, 4, 5, 87.3, 88.72283, 88.72284, 89, 3000, 2**23 - 0.5]
@@ -94,3 +95,12 @@ def test_functions_are_right_to_a_few_ulp(target, compiler):
         assert (np.nanmin(y), np.nanmax(y)) == (low, high)
         assert (y[x >= 89] == high).all()
         assert (y[x <= -89] == low).all()
+
+
+@every_compiler
+def test_functions_build_and_agree_inside_a_program(compiler):
+    builder = Builder()
+    x = builder.input("x", (1, 3, 5, 7))
+    names = ["exp", "expm1", "sigmoid", "silu", "tanh", "mish", "softplus", "gelu", "erf", "log1p", "sin"]
+    cases = {name: builder.map(call(name, X), x) for name in names}
+    check(builder.finish(cases | {"pow": builder.map(call("pow", X, -0.75), x)}), compiler=compiler)

@@ -47,31 +47,31 @@ def vocabulary(target_name: str) -> dict[str, Word]:
 
 def _needed(target_name: str, code: str) -> list[Word]:
     words = vocabulary(target_name)
-    position = {name: index for index, name in enumerate(words)}
+    used = set(_with_dependencies(_mentioned(code, words), words))
+    # A second pass keeps the order of the files wherever dependencies allow, so that families stay together.
+    ordered = _with_dependencies([word for word in words.values() if word in used], words)
+    return [*(word for word in _header(target_name) if not word.names), *ordered]
 
-    def closure(names: list[str]) -> list[str]:
-        ordered: list[str] = []
-        seen: set[str] = set()
 
-        def visit(name: str) -> None:
-            if name not in seen:
-                seen.add(name)
-                for used in mentioned(words[name].text):
-                    visit(used)
-                ordered.append(name)
+def _with_dependencies(wanted: list[Word], words: dict[str, Word]) -> list[Word]:
+    ordered: list[Word] = []
+    seen: set[Word] = set()
 
-        for name in names:
-            visit(name)
-        return ordered
+    def visit(word: Word) -> None:
+        if word not in seen:
+            seen.add(word)
+            for dependency in _mentioned(word.text, words):
+                visit(dependency)
+            ordered.append(word)
 
-    def mentioned(text: str) -> list[str]:
-        identifiers = set(re.findall(r"\w+", re.sub(COMMENT, " ", text)))
-        return sorted(identifiers & words.keys(), key=position.__getitem__)
+    for word in wanted:
+        visit(word)
+    return ordered
 
-    # The second pass keeps the order of the files wherever dependencies allow, so that families stay together.
-    names = closure(sorted(closure(mentioned(code)), key=position.__getitem__))
-    includes = [word for word in _header(target_name) if not word.names]
-    return [*includes, *dict.fromkeys(words[name] for name in names)]
+
+def _mentioned(code: str, words: dict[str, Word]) -> list[Word]:
+    identifiers = set(re.findall(r"\w+", re.sub(COMMENT, " ", code)))
+    return [word for name, word in words.items() if name in identifiers]
 
 
 @cache

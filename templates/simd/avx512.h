@@ -67,7 +67,7 @@ INLINE vec vec_load_every(const float *p, ptrdiff_t stride, vec_mask mask, vec f
 {
     if (stride == 1)
         return vec_load_in(p, mask, fill);
-    if (!known(stride >= 2 && stride <= 8))
+    if (!known(stride >= 2 && stride <= 4))
         return load_lane_by_lane(p, stride, mask_bits(mask), fill);
 
     /* Whole vectors, masked down to the floats that are wanted and then permuted, beat a gather. */
@@ -75,7 +75,9 @@ INLINE vec vec_load_every(const float *p, ptrdiff_t stride, vec_mask mask, vec f
     const vec_ints lanes = (vec_ints)ivec_iota();
     vec result = fill;
     UNROLL
-    for (int part = 0; part < step; part++) {
+    for (int part = 0; part < 4; part++) {
+        if (part >= step) /* clang unrolls fully only if the bound is constant before inlining */
+            continue;
         const vec_ints floats = lanes + part * LANES;
         const vec_ints lane_bits = (floats % step == 0) & (1 << floats / step);
         const vec_mask wanted = _mm512_test_epi32_mask((ivec)lane_bits, ivec_splat(mask));

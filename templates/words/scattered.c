@@ -5,8 +5,13 @@ INLINE vec load_lane_by_lane(const float *p, ptrdiff_t stride, unsigned bits, ve
 {
     UNROLL
     for (int i = 0; i < LANES; i++)
-        if (bits >> i & 1)
-            v[i] = *displaced(p, i * stride);
+        if (bits >> i & 1) {
+            const float *lane = displaced(p, i * stride);
+            /* Hides the address from gcc's vectoriser, which would put a wide v together in memory. */
+            if (LANES > 4 && stride != 1)
+                __asm__("" : "+r"(lane));
+            v[i] = *lane;
+        }
     return v;
 }
 
