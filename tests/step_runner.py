@@ -1,17 +1,17 @@
 """Runs single kernels on strided tensors, outside any plan, in a program whose buffers touch unmapped pages."""
 
-import shutil
+import os
 import subprocess
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from harness import FLAGS, toolchain
 
 from layergen.codegen.steps import render_sections
 from layergen.codegen.vocabulary import render_vocabulary
 from layergen.kernels import Kernel, Problem, algorithms
 from layergen.kernels.view import CHANNELS_LAST, View
-from layergen.runtime.cpu import runnable_targets
 from layergen.targets import TARGETS
 
 on_every_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
@@ -103,7 +103,7 @@ def with_specials(rng, shape):
     return np.where(rng.random(shape) < 0.03, specials, small_integers(rng, shape))
 
 
-def check_kernels(kernels, folder, values=small_integers, compiler="cc", **tolerance):
+def check_kernels(kernels, folder, values=small_integers, compiler=os.environ.get("CC", "cc"), **tolerance):
     """Compares each kernel with its reference: exactly, unless a tolerance is given."""
     rng = np.random.default_rng(0)
     cases = []
@@ -166,12 +166,8 @@ def _build(cases, folder, compiler):
 
     target = cases[0].kernel.target
     (folder / "steps.c").write_text(program_text([case.kernel for case in cases], main))
-    flags, emulator = [f"-m{feature}" for feature in target.features], []
-    if target not in runnable_targets():
-        compiler, flags, emulator = "aarch64-linux-gnu-gcc", ["-static"], ["qemu-aarch64"]
-        if target.name != "neon" or not (shutil.which(compiler) and shutil.which(emulator[0])):
-            pytest.skip(f"cannot run {target.title} here")
-    command = [compiler, "-std=c11", "-O2", "-Wall", "-Wextra", "-Werror", *flags, "steps.c", "-o", "steps", "-lm"]
+    build, emulator = toolchain(target, compiler)
+    command = [*build, *FLAGS, *(f"-m{feature}" for feature in target.features), "steps.c", "-o", "steps", "-lm"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[:3000]
     return [*emulator, str(folder / "steps")]

@@ -133,9 +133,9 @@ class Along(ChannelMaximum):
 
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator["Along"]:
-        if isinstance(problem.op, ChannelMax) and not problem.band_rows:
-            if problem.inputs[0].channels_last and problem.op.channels <= problem.target.lanes // 2:
-                yield cls(problem)
+        few = isinstance(problem.op, ChannelMax) and problem.op.channels <= problem.target.lanes // 2
+        if few and problem.inputs[0].channels_last and not problem.band_rows:
+            yield cls(problem)
 
     @property
     def chunk(self) -> int:

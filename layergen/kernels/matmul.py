@@ -31,11 +31,11 @@ class TiledProduct(NestKernel[MatMul]):
         if problem.inputs[1].runs_along(-1) and problem.outputs[0].runs_along(-1):
             height, width = problem.outputs[0].shape[-2:]
             lanes, registers = problem.target.lanes, problem.target.registers
-            for columns in dict.fromkeys(even_tile(width, most, lanes) for most in (4, 3, 2, 8)):
+            for columns in dict.fromkeys(even_tile(width, most, lanes) for most in (4, 3, 2, 8 // min(height, 2))):
                 vectors = columns // lanes
                 if most_rows := min(MOST_ROWS, (registers - 1) // vectors - 1):
                     rows = even_tile(height, most_rows, 1)
-                    yield cls(problem, rows, columns, pack=height > 4 * rows and width > 2 * columns)
+                    yield cls(problem, rows, columns, pack=height > 4 * rows and width > columns)
 
     @property
     def sizes(self) -> tuple[int, int, int]:

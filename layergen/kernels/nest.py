@@ -100,7 +100,8 @@ class Nest:
             grain = cut.size // problem.outputs[0].shape[2]
             return Nest(images, tuple(others(around, *images)), tuple(inner), cut, grain)
         first, floats = len(around), floats * prod(loop.size for loop in inner)
-        while first and (floats < SPAN_FLOATS or not (inner or around[first:])):
+        divisible = bool(inner) and inner[0].size > grain
+        while first and (floats < SPAN_FLOATS or not (divisible or around[first:])):
             first -= 1
             floats *= around[first].size
         outer, walked = tuple(around[:first]), tuple(around[first:])

@@ -200,7 +200,7 @@ class Along(Reduction):
 
     def estimate(self) -> float:
         line = self.target.vectors(self.length) / self.running * self.round_cycles(self.spacing)
-        finishing = 4 if self.channels.size == 1 else 30 * self.channels.size
+        finishing = 30 * self.channels.size if self.channels.size > 1 else 2 if self.combine == "vec_add" else 8
         return self.nest.calls * (self.line_count * line + finishing)
 
     def dimensions(self) -> dict[str, int]:

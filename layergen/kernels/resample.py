@@ -108,7 +108,7 @@ class Across(Resampling):
 
     @cached_property
     def nest(self) -> Nest:
-        return Nest.of(self.problem, others(self.loops, self.run), [self.run], self.terms, self.tile)
+        return Nest.of(self.problem, others(self.loops, self.run), [self.run], grain=self.tile)
 
     def estimate(self) -> float:
         lanes = self.target.lanes
@@ -125,7 +125,7 @@ class Across(Resampling):
 
 @dataclass(frozen=True)
 class Along(Resampling):
-    """Permutes rows, of pixels with a few channels at most. With two tables it then blends the rows that it has made."""
+    """Permutes rows, of pixels with a few channels at most. With two tables it then blends those rows."""
 
     algorithm = "resample_along"
 
@@ -166,6 +166,10 @@ class Along(Resampling):
         return self.length - self.rest
 
     @property
+    def short_rows(self) -> bool:
+        return self.target.vectors(self.length) <= 8 and self.lane_taps <= 2
+
+    @property
     def lane_taps(self) -> int:
         return len(self.taps[-1].indices[0])
 
@@ -192,10 +196,25 @@ class Along(Resampling):
 
     @cached_property
     def vector_table(self) -> Table:
-        """An entry is a vector. Its inputs are the start of its window and then those of each tap's lanes."""
+        """An entry is a vector. Its inputs are the start of its window and then those of each tap's lanes.
+
+        A last weight marks a vector that is not full, so that it is never taken for a repeat.
+        """
         inputs, weights = (array.reshape(len(array), -1) for array in self.by_vector)
         starts = np.minimum(inputs.min(axis=1), self.input_length - self.window)
-        return Table.of(np.column_stack([starts, inputs]), weights)
+        partial = np.arange(len(inputs)) >= self.length // self.target.lanes
+        return Table.of(np.column_stack([starts, inputs]), np.column_stack([weights, partial]))
+
+    @property
+    def stretches(self) -> list[tuple[range, range]]:
+        """The row's whole vectors, in order: the laps of `vector_table` that each stretch is in, and its entries."""
+        table = self.vector_table
+        entries = range(len(table.inputs) - bool(self.rest))
+        if table.laps == 1:
+            return [(range(1), entries)] if entries else []
+        laps, tail = range(table.laps), table.head + table.period
+        parts = [(laps[:1], entries[: table.head]), (laps, entries[table.head : tail]), (laps[-1:], entries[tail:])]
+        return [(laps, entries) for laps, entries in parts if entries]
 
     @property
     def starts(self) -> list[list[int]]:
@@ -208,7 +227,7 @@ class Along(Resampling):
 
     @property
     def lane_weights(self) -> list[list[float]]:
-        return np.reshape(self.vector_table.weights, (-1, self.target.lanes)).tolist()
+        return np.array(self.vector_table.weights)[:, :-1].reshape(-1, self.target.lanes).tolist()
 
     @property
     def row_table(self) -> Table | None:
@@ -249,6 +268,7 @@ class Along(Resampling):
 
     def dimensions(self) -> dict[str, int]:
         result = {"WHOLE": self.whole_floats, "WINDOW": self.window, "TAPS": self.lane_taps}
+        result |= {"PERIOD": self.vector_table.period, "ADVANCE": self.vector_table.advance}
         if self.row_table:
             result |= {"ROW_TAPS": self.row_table.taps, "SLOTS": self.slots, "SLOT_FLOATS": self.slot_floats}
             result |= {"IN_ROW": self.input_strides[0], "OUT_ROW": self.nest.inner[0].strides[OUTPUT]}

@@ -9,6 +9,7 @@ import numpy as np
 from layergen.ops import Taps
 
 LONGEST_PERIOD = 32
+FEW_TAPS = 4
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class Table:
         return len(self.inputs[0])
 
     @property
+    def few_taps(self) -> bool:
+        return self.taps <= FEW_TAPS
+
+    @property
     def has_gaps(self) -> bool:
         return any(0 in row for row in self.weights)
 
@@ -59,10 +64,21 @@ class Table:
         return all(row == [1] for row in self.weights)
 
 
+def _close_gaps(inputs: np.ndarray, weights: np.ndarray) -> None:
+    """Gives each gap half of its output's heaviest tap, which is cheaper than testing for gaps."""
+    for tap in range(inputs.shape[1]):
+        (rows,) = np.nonzero(inputs[:, tap] < 0)
+        heaviest = np.abs(weights[rows]).argmax(axis=1)
+        weights[rows, heaviest] /= 2
+        inputs[rows, tap], weights[rows, tap] = inputs[rows, heaviest], weights[rows, heaviest]
+
+
 def tap_arrays(taps: Taps) -> tuple[np.ndarray, np.ndarray]:
-    """Inputs and weights, a row for each output. A gap takes a nearby input, so that it widens no window."""
+    """Inputs and weights, a row for each output, with few gaps. A gap takes a nearby input, to widen no window."""
     inputs = np.array(taps.indices, np.int64)
     weights = np.where(inputs < 0, 0, np.array(taps.weights, np.float32))
+    if inputs.shape[1] <= FEW_TAPS:
+        _close_gaps(inputs, weights)
     highest = inputs.max(axis=1)
     latest = np.maximum.accumulate(np.where(highest >= 0, np.arange(len(inputs)), np.argmax(highest >= 0)))
     return np.where(inputs < 0, np.maximum(highest[latest], 0)[:, None], inputs), weights
