@@ -103,7 +103,7 @@ def with_specials(rng, shape):
     return np.where(rng.random(shape) < 0.03, specials, small_integers(rng, shape))
 
 
-def check_kernels(kernels, folder, values=small_integers, compiler=os.environ.get("CC", "cc"), **tolerance):
+def check_kernels(kernels, folder, values=small_integers, **tolerance):
     """Compares each kernel with its reference: exactly, unless a tolerance is given."""
     rng = np.random.default_rng(0)
     cases = []
@@ -113,7 +113,7 @@ def check_kernels(kernels, folder, values=small_integers, compiler=os.environ.ge
         for tensor in inputs:
             tensor.buffer[tensor.cells] = values(rng, tensor.view.shape)
         cases.append(Case(kernel, inputs, outputs))
-    command = _build(cases, folder, compiler)
+    command = _build(cases, folder)
     sent = b"".join(t.buffer.tobytes() for case in cases for t in case.inputs + case.outputs)
     for arguments in ([], ["at start"]):
         done = subprocess.run(command + arguments, input=sent, capture_output=True, check=False)
@@ -159,14 +159,14 @@ def program_text(kernels, main):
     return PRELUDE + render_vocabulary(kernels[0].target, code) + code + main([sections[k].name for k in kernels])
 
 
-def _build(cases, folder, compiler):
+def _build(cases, folder):
     def main(names):
         calls = "".join(map(_call, cases, names))
         return f"int main(int count, char **arguments)\n{{\nat_start = count > 1 && arguments[1];\n{calls}}}\n"
 
     target = cases[0].kernel.target
     (folder / "steps.c").write_text(program_text([case.kernel for case in cases], main))
-    build, emulator = toolchain(target, compiler)
+    build, emulator = toolchain(target, os.environ.get("CC", "cc"))
     command = [*build, *FLAGS, *(f"-m{feature}" for feature in target.features), "steps.c", "-o", "steps", "-lm"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[:3000]

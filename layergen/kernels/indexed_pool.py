@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from layergen.kernels.base import Kernel, Problem, ceil_div, image_dimensions
+from layergen.kernels.convolution import window_dimensions, window_title
 from layergen.kernels.nest import even_tile, load_cycles
 from layergen.ops import MaxPool
 
@@ -48,7 +49,7 @@ class IndexedPool(Kernel[MaxPool]):
 
     @property
     def title(self) -> str:
-        return f"maxpool{self.op.window.y.kernel}x{self.op.window.x.kernel}"
+        return window_title("maxpool", self.op.window)
 
     @property
     def exact(self) -> bool:
@@ -62,20 +63,13 @@ class IndexedPool(Kernel[MaxPool]):
         return places * (self.op.window.taps * tap + 4 * self.running + 10)
 
     def dimensions(self) -> dict[str, int]:
-        (image,), (values, indices), (y, x) = self.problem.inputs, self.problem.outputs, self.op.window
+        (image,), (values, indices) = self.problem.inputs, self.problem.outputs
         return {
             **image_dimensions("IN", image),
             **image_dimensions("OUT", values),
             **image_dimensions("INDEX", indices),
+            **window_dimensions(self.op.window),
             "PLANE": image.shape[2] * image.shape[3],
-            "KERNEL_H": y.kernel,
-            "KERNEL_W": x.kernel,
-            "STRIDE_Y": y.stride,
-            "STRIDE_X": x.stride,
-            "DILATION_Y": y.dilation,
-            "DILATION_X": x.dilation,
-            "PAD_TOP": y.before,
-            "PAD_LEFT": x.before,
             "TILE": self.tile,
             "TILES": self.tiles,
             "VECTORS": self.running,
