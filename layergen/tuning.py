@@ -94,7 +94,7 @@ _Entries = list[tuple[_Contest, Choices]]
 
 
 def _search(program: Program, inputs: list[np.ndarray], deadline: float) -> Choices:
-    """Builds run side by side, and timings alone. Time is kept back to build, time and check the winner."""
+    """Builds run side by side, and timings alone. A wave starts only if there is time to build the winner too."""
     contests = _contests(program.plan)
     trials = _trials(program, contests, deadline)
     width = min(available_threads(), MOST_BUILDS_AT_ONCE)
@@ -110,7 +110,7 @@ def _search(program: Program, inputs: list[np.ndarray], deadline: float) -> Choi
                     by_label[step.label] += seconds
                 for contest, choices in entries:
                     contest.record(choices, sum(by_label[label] for label in contest.labels))
-            start, reserve = monotonic(), 3 * (monotonic() - start)
+            start, reserve = monotonic(), 2 * (monotonic() - start)
     return _merged([(contest, contest.best) for contest in contests])
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from layergen.cli.parser import make_parser
-from layergen.cli.terminal import complain, escape_unencodable
+from layergen.cli.terminal import complain, prepare_output
 from layergen.errors import CheckError, Error
 
 WRONG_RESULT, BAD_INPUT = 1, 2
@@ -15,7 +15,7 @@ SIGNALLED = 128  # plus the signal's number, as shells report it
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    escape_unencodable()
+    prepare_output()
     try:
         try:
             options = make_parser().parse_args(argv)
@@ -41,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _flush() -> None:
     try:
-        print(end="", flush=True)
+        sys.stdout.flush()
     except OSError:
         # Python flushes again as it exits, and would report the same failure in its own way.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -45,8 +45,9 @@ def read_inputs(paths: Sequence[Path], names: Sequence[str]) -> dict[str, np.nda
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     if not is_archive(path):
+        (array,) = arrays.values()
         with path.open("wb") as file:
-            np.save(file, *arrays.values())
+            np.save(file, array)
         return
     # np.savez takes names as keywords, so it cannot save an array called "file".
     with zipfile.ZipFile(path, "w") as archive:

@@ -7,13 +7,12 @@ from typing import Any
 from layergen import text
 from layergen.cli import sources
 from layergen.cli.terminal import print_json
+from layergen.inspection.machine import TYPICAL_WORKING_SETS
 from layergen.inspection.roofline import Benchmark, Speed, benchmark
 from layergen.planning import display
 from layergen.planning.choice import choice_of, cost
 from layergen.runtime import cpu
 from layergen.runtime.kernel import Kernel
-
-SHOWN_WORKING_SETS = 2**14, 2**19, 2**23, 2**28
 
 
 def run(options: Namespace) -> None:
@@ -22,7 +21,8 @@ def run(options: Namespace) -> None:
         result = benchmark(Kernel(request, options.target, options.threads), options.seconds)
         records.append({"name": name, "shapes": request.shapes, "layout": request.layout} | _record(result))
         if not options.json:
-            print(*[""] * bool(position), *_lines(name, result), sep="\n")
+            print(end="\n" if position else "")
+            print(*_lines(name, result), sep="\n")
     if options.json:
         print_json(records if sources.is_layer_file(options.source) else records[0])
 
@@ -36,7 +36,7 @@ def _lines(name: str, result: Benchmark) -> list[str]:
     rows.append(
         ("", "", "whole call", "", "", *_figures(result.total, ""), f"best {text.duration(result.best_seconds)}")
     )
-    reads = (f"{limits.read_rate(size) / 1e9:.0f} GB/s from {text.byte_size(size)}" for size in SHOWN_WORKING_SETS)
+    reads = (f"{limits.read_rate(size) / 1e9:.0f} GB/s from {text.byte_size(size)}" for size in TYPICAL_WORKING_SETS)
     notes = display.chain_notes(plan)
     if any(speed.share_of_limit > 1 and speed.bound == "compute" for speed in result.steps):
         notes.append("FLOPs are counted by each layer's definition, so an algorithm that needs fewer can pass 100%.")
@@ -64,7 +64,7 @@ def _record(result: Benchmark) -> dict[str, Any]:
             "operation": step.kernel.title,
             "output_shape": step.outputs[0].view.shape,
             "stage": stage_number,
-            "band_rows": stage.band if len(stage.steps) > 1 else None,
+            "band_rows": stage.band or None,
             "description": step.kernel.describe(),
             "schedule": choice_of(step.kernel),
             "estimated_cycles": round(cost(step.kernel)),

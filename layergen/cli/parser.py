@@ -22,7 +22,7 @@ class Parser(argparse.ArgumentParser):
 
 
 class Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
         from importlib.metadata import version
 
         print("layergen", version("layergen"))

@@ -1,5 +1,6 @@
 """From SOURCE and its options to what is to be compiled."""
 
+import os
 import re
 import tomllib
 from argparse import Namespace
@@ -29,7 +30,7 @@ def kind(source: str) -> str:
         return "model"
     if suffix == ".toml":
         return "file of layers"
-    if "(" not in source:
+    if "(" not in source or os.path.exists(source):
         raise ModelError(
             f"SOURCE is {source!r}; expected a file ending in {', '.join(FORMATS)} or .toml, "
             "or a layer such as 'Conv2d(3, 8, 3)'"

@@ -6,8 +6,10 @@ import sys
 from layergen.text import printable
 
 
-def escape_unencodable() -> None:
-    """A name that the output's encoding lacks is then spelled with escapes, and is no error."""
+def prepare_output() -> None:
+    """Makes printing safe where the output is closed, or its encoding lacks a character of some name."""
+    if sys.stdout is None:
+        sys.stdout = io.StringIO()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 

@@ -1,7 +1,10 @@
 """The C of single steps, and the compiler's assembly."""
 
+import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from shutil import which
 
 from layergen.codegen.routines import identifiers
 from layergen.codegen.steps import Section, render_sections
@@ -9,6 +12,7 @@ from layergen.errors import BuildError
 from layergen.planning.plan import Plan
 from layergen.planning.steps import Step
 from layergen.program import Program
+from layergen.runtime import cpu
 from layergen.runtime.compiler import build_folder, find_compiler
 
 # A function's label, which may have gained an underscore or a suffix such as .constprop.0, and its lines.
@@ -23,7 +27,10 @@ def sections(plan: Plan) -> dict[Step, Section]:
 
 def assembly(program: Program, steps: Sequence[Step] | None = None) -> str:
     """Of the whole program, or of the functions in these steps' C."""
-    compiler = find_compiler()
+    compiler, target = find_compiler(), program.plan.target
+    cross_compiler = f"{target.architecture}-linux-gnu-gcc"
+    if target.architecture not in ("any", cpu.architecture()) and not os.environ.get("CC") and which(cross_compiler):
+        compiler = replace(compiler, command=(cross_compiler,))
     with build_folder({"kernel.c": program.source}) as folder:
         compiler.run([*compiler.command, *compiler.flags, "-S", "kernel.c", "-o", "kernel.s"], folder)
         listing = (folder / "kernel.s").read_text("utf-8", "replace")
@@ -31,10 +38,9 @@ def assembly(program: Program, steps: Sequence[Step] | None = None) -> str:
     functions = list(FUNCTION.finditer(listing))
     own = sections(program.plan)
     if {function[1] for function in functions}.isdisjoint(section.name for section in own.values()):
-        target = program.plan.target
         raise BuildError(
             f"{compiler.command[0]} does not compile for {target.architecture}, which the target {target.name!r} "
-            f"needs; set CC to a cross compiler, such as {target.architecture}-linux-gnu-gcc"
+            f"needs; install {cross_compiler}, or set CC to a cross compiler"
         )
     if steps is None:
         return listing

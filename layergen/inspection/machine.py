@@ -17,6 +17,7 @@ from layergen.runtime.library import pointer_to
 from layergen.targets import KIB, MIB, Target
 
 WORKING_SETS = [16 * KIB << doublings for doublings in range(15)]  # up to 256 MiB
+TYPICAL_WORKING_SETS = (16 * KIB, 512 * KIB, 8 * MIB, 256 * MIB)  # on most CPUs: in L1, L2, L3 and memory
 READ_STREAMS = 8
 MULTIPLY_ROUNDS = 100_000
 BYTES_A_CALL = 32 * MIB  # for each thread; enough to hide the cost of calling
@@ -71,7 +72,7 @@ def _measure(source: str, compiler: Compiler, target: Target, threads: int) -> L
     results = np.empty((threads, _sums(target), target.lanes), np.float32)
 
     def best_seconds(floats: int, rounds: int, seconds: float) -> float:
-        pointers = [pointer_to(array) for array in (data, np.int64([floats]), np.int64([rounds]), results)]
+        pointers = [pointer_to(array) for array in (data, np.array([floats], "i8"), np.array([rounds], "i8"), results)]
         return min(call_times(lambda: probe(*pointers, threads), seconds))
 
     peak = 2 * results.size * MULTIPLY_ROUNDS / best_seconds(0, MULTIPLY_ROUNDS, PEAK_SECONDS)

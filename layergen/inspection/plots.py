@@ -4,6 +4,7 @@ import io
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -15,6 +16,7 @@ from matplotlib.ticker import MaxNLocator
 
 from layergen import text
 from layergen.inspection import flow
+from layergen.inspection.machine import TYPICAL_WORKING_SETS
 from layergen.inspection.roofline import Benchmark
 from layergen.planning import display
 from layergen.planning.plan import Plan
@@ -23,7 +25,7 @@ from layergen.targets import KIB, MIB
 INK, MUTED, FAINT, CHAIN = "#1c2430", "#66707e", "#dfe3e9", "#e9f1fb"
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#7f7f7f", "#b8a900")
 WIDTH, ROW_HEIGHT = 11.5, 0.27  # inches
-STYLE = {
+STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # the browser draws the text, so every script shows, and names can be searched for
     "text.parse_math": False,
     "font.size": 9,
@@ -69,7 +71,7 @@ def graph(plan: Plan, absorbed: Sequence[Sequence[str]], anchor: str) -> str:
     for stage in plan.stages:
         if len(stage.steps) > 1:
             first = plan.steps.index(stage.steps[0])
-            axes.axhspan(first - 0.42, first + len(stage.steps) - 0.58, color=CHAIN, linewidth=0, zorder=0)
+            axes.axhspan(first - 0.38, first + len(stage.steps) - 0.62, color=CHAIN, linewidth=0, zorder=0)
     for writer, reader in edges:
         side = spine - _bulge(reader - writer, longest) * 4 / 3
         corners = [(spine, writer), (side, writer), (side, reader), (spine, reader)]
@@ -79,24 +81,21 @@ def graph(plan: Plan, absorbed: Sequence[Sequence[str]], anchor: str) -> str:
     for number, (step, others) in enumerate(zip(plan.steps, absorbed)):
         operation = text.shortened(" + ".join([step.kernel.title, *flow.epilogue(step)]), 34)
         layers = text.shortened(text.printable("  +  ".join([step.label, *others])), int(1.55 * (58 - spine)))
-        for x, words, ink in (
-            (1.5, number, MUTED),
-            (5, operation, INK),
-            (27, display.result(step), MUTED),
-            (40, layers, INK),
-        ):
+        columns = {1.5: (number, MUTED), 5: (operation, INK), 27: (display.result(step), MUTED), 40: (layers, INK)}
+        for x, (words, ink) in columns.items():
             axes.text(spine + x, number, str(words), color=ink, va="center", url=f"#{anchor}{number}")
     return _svg(figure)
 
 
 def times(result: Benchmark, anchor: str) -> str:
     plan, colour = result.plan, colours(result.plan)
-    figure, axes = _chart(2.9, "step", "microseconds")
+    unit, name = (1e-3, "milliseconds") if result.total.seconds > 0.02 else (1e-6, "microseconds")
+    figure, axes = _chart(2.9, "step", name)
     fills = [colour[step.kernel.algorithm] for step in plan.steps]
     numbers = np.arange(len(fills))
-    for number, bar in enumerate(axes.bar(numbers, [1e6 * speed.seconds for speed in result.steps], color=fills)):
+    for number, bar in enumerate(axes.bar(numbers, [speed.seconds / unit for speed in result.steps], color=fills)):
         bar.set_url(f"#{anchor}{number}")
-    least = [1e6 * speed.least_seconds for speed in result.steps]
+    least = [speed.least_seconds / unit for speed in result.steps]
     ticks = axes.hlines(least, numbers - 0.4, numbers + 0.4, INK, linewidth=1.2, label="at the CPU's limit")
     _count_steps(axes, plan)
     _legend(figure, colour, ticks)
@@ -111,12 +110,7 @@ def roofline(result: Benchmark, anchor: str) -> str:
     intensities = [speed.flops / speed.bytes_moved for _, speed in counted]
     peak = limits.peak_flops / 1e9
     span = np.geomspace(min([0.25, *intensities]) / 2, max([32, *intensities]) * 2, 400)
-    for size, dashes in (
-        (limits.working_sets[0], ":"),
-        (512 * KIB, "-."),
-        (8 * MIB, "--"),
-        (limits.working_sets[-1], "-"),
-    ):
+    for size, dashes in zip(TYPICAL_WORKING_SETS, (":", "-.", "--", "-")):
         rate = limits.read_rate(size) / 1e9
         label = f"reading {text.byte_size(size)}: {rate:.0f} GB/s"
         axes.loglog(span, np.minimum(peak, span * rate), dashes, color=MUTED, linewidth=1, label=label)

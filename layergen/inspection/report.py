@@ -1,5 +1,6 @@
 """One self-contained HTML page about benchmarked programs."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -70,4 +71,6 @@ def _part(prefix: str, name: str, request: Request, result: Benchmark) -> dict[s
 
 
 def _highlighted(source: str) -> Markup:
-    return Markup(highlight(source, CLexer(), HtmlFormatter(cssclass="code")))
+    """Spaces, names and punctuation have no colour, and their tags would be most of the page."""
+    tagged = highlight(source, CLexer(), HtmlFormatter(cssclass="code"))
+    return Markup(re.sub(r'<span class="[wnpo]">([^<]*)</span>', r"\1", tagged))

@@ -31,7 +31,7 @@ def result(step: Step) -> str:
 
 def chain_marks(plan: Plan) -> list[str]:
     """For each step, its piece of a bracket around each chain."""
-    marks = []
+    marks: list[str] = []
     for stage in plan.stages:
         marks += ["/", *"|" * (len(stage.steps) - 2), "\\"] if len(stage.steps) > 1 else [""]
     return marks

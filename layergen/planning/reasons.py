@@ -31,7 +31,7 @@ def losers(plan: Plan, step: Step) -> list[Kernel]:
 
 def why_won(plan: Plan, step: Step) -> str:
     rivals = plan.rivals(step)
-    field = f"{len(rivals)} schedules of {', '.join(dict.fromkeys(kernel.algorithm for kernel in rivals))}"
+    field = f"{len(rivals)} schedules ({', '.join(dict.fromkeys(kernel.algorithm for kernel in rivals))})"
     if len(rivals) == 1:
         return "The only schedule that fits."
     if _tuned(plan, step.kernel):
