@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 class Program:
     """A graph as C, for one or more targets, best first. Each part is worked out when it is first asked for.
 
-    `backward` adds a pooling layer's backward pass, `profile` a clock after each step, and `shipping` makes it an export.
+    `backward` adds pooling's backward pass and `profile` a clock after each step. `shipping` makes it an export.
     """
 
     def __init__(

@@ -1,11 +1,14 @@
 """Pooling's backward pass is the true gradient, however the work is shared out."""
 
+import math
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import layergen as lg
 from layergen.graph.gradient import gradient
+from layergen.kernels.gather import Gather
 from layergen.request import Request
 from layergen.runtime import cpu
 from layergen.runtime.build import compile_source
@@ -26,6 +29,12 @@ AVERAGES = [
     (lg.GlobalAvgPool2d(), (2, 18, 7, 5)),
     (lg.GlobalAvgPool2d(), (2, 3, 1, 1)),
 ]
+GATHERED = [
+    MAXIMA[0],
+    (lg.MaxPool2d((2, 3), (3, 1), (1, 2), return_indices=True), (1, 32, 7, 2)),
+    (lg.darknet.maxpool(size=2, stride=2, padding=4, return_indices=True), (2, 3, 5, 67)),
+]
+CASES = [(*case, "gather") for case in GATHERED] + [(*case, "any other") for case in MAXIMA + AVERAGES]
 
 
 def forward(layer, shape):
@@ -63,11 +72,16 @@ def test_the_reference_is_the_derivative(layer, shape):
 
 
 @pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
-@pytest.mark.parametrize("case", range(len(MAXIMA + AVERAGES)))
-def test_the_c_matches_the_reference(case, layout):
+@pytest.mark.parametrize("case", range(len(CASES)))
+def test_the_c_matches_the_reference(case, layout, monkeypatch):
     """Cases take turns at the targets."""
-    layer, shape = (MAXIMA + AVERAGES)[case]
     target = cpu.runnable_targets()[(case + (layout == "NHWC")) % len(cpu.runnable_targets())]
+    layer, shape, algorithm = CASES[case]
+    monkeypatch.setattr(Gather, "estimate", lambda self: 0 if algorithm == "gather" else math.inf)
+    assert_gradient(layer, shape, layout, target)
+
+
+def assert_gradient(layer, shape, layout, target):
     order = (0, 2, 3, 1) if layout == "NHWC" else (0, 1, 2, 3)
     x, dy, winners = forward(layer, shape)
     plane = x[0].size if getattr(layer, "maxpool_depth", 0) else x[0, 0].size

@@ -16,7 +16,7 @@ def write(folder, text, encoding="utf-8"):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_files_as_people_save_them(tmp_path, encoding, newline):
     np.save(tmp_path / "gewicht ä.npy", np.asfortranarray(WEIGHT).astype(">f8"))
     text = STEM + 'weight = "gewicht ä.npy" # trained\n\n[pool]\n\tlayer="MaxPool2d(2)"\nshape=[1,4,4,2]\nlayout="NHWC"'

@@ -64,5 +64,5 @@ class Unit:
 
     def _backward_signature(self) -> Signature:
         """Its outputs are what the backward pass reads, whether or not the forward pass returns indices."""
-        reads = gradient(self.program.graph, accumulate=True).inputs
+        reads = gradient(self.program.graph, accumulate=False).inputs
         return replace(self.program.signature, outputs=self.program.ports(reads))

@@ -1,6 +1,5 @@
 """A TOML file of named layers."""
 
-import re
 import tomllib
 from os import PathLike
 from pathlib import Path
@@ -27,7 +26,7 @@ def read_layers(
     path = Path(path)
     text = read_text(path, MAX_BYTES)
     try:
-        tables = tomllib.loads(re.sub("\r\n?", "\n", text))
+        tables = tomllib.loads(text)
     except ValueError as error:
         raise ModelError(f"{path} is not valid TOML: {error}") from None
     except RecursionError:

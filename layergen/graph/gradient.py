@@ -1,60 +1,48 @@
 """The backward pass of a pooling layer, derived from its forward graph."""
 
 from functools import reduce
-from itertools import takewhile
 
 import numpy as np
 
 from layergen import ops
-from layergen.errors import SpecError
+from layergen.graph.builder import Builder
 from layergen.graph.core import Graph, Node, Tensor
-from layergen.ops import Axis, Taps
+from layergen.ops import Taps, X, Y
 from layergen.ops.scatter import Scatter
 
 IMAGE_AXES = (2, 3)
 
 
 def gradient(forward: Graph, *, accumulate: bool) -> Graph:
-    """From "dy", and "indices" if there is a maximum, to "dx". `forward` is at most one maximum, then averages."""
+    """From "dy", and "indices" if there is a maximum, to "dx". An input "dx" is the output's own buffer, as it was.
+
+    `forward` is a global average, or else at most one maximum and then any number of averages over windows.
+    """
     (x,), y = forward.inputs.values(), next(iter(forward.outputs.values()))
-    averages = list(takewhile(lambda node: isinstance(node.op, ops.AvgPool | ops.Reduce), reversed(forward.nodes)))
-    maximum = forward.nodes[0] if len(averages) < len(forward.nodes) else None
-    label = forward.nodes[0].label if forward.nodes else ""
-    inputs, nodes = {"dy": Tensor(y.shape)}, []
-    flowing = inputs["dy"]
+    builder = Builder()
+    builder.label = next((node.label for node in forward.nodes), "")
+    flowing = builder.input("dy", y.shape)
+    averages = [node for node in reversed(forward.nodes) if isinstance(node.op, ops.AvgPool)]
+    maxima = [node.op for node in forward.nodes if isinstance(node.op, ops.MaxPool | ops.ChannelMax)]
 
-    if averages or not maximum:
-        tables = [
-            reduce(_then, (_transposed(node, axis) for node in averages)) if averages else _identity(axis, x)
-            for axis in IMAGE_AXES
-        ]
-        spread = ops.Resample(tuple(tables), accumulate=accumulate and not maximum)
-        nodes.append(Node(spread, (flowing,), (Tensor(spread.infer(flowing.shape)),), label))
-        flowing = nodes[-1].outputs[0]
-    if maximum:
-        inputs["indices"] = Tensor(flowing.shape, "int32")
-        scatter = _scatter(maximum, accumulate)
-        nodes.append(Node(scatter, (flowing, inputs["indices"]), (Tensor(x.shape),), label))
-    return Graph(inputs, {"dx": nodes[-1].outputs[0]}, tuple(nodes))
-
-
-def _scatter(maximum: Node, accumulate: bool) -> Scatter:
-    op, shape = maximum.op, maximum.inputs[0].shape
-    if not isinstance(op, ops.MaxPool | ops.ChannelMax):
-        raise SpecError("backward is for pooling; this layer or model has no backward pass")
-    return Scatter(shape, op.window if isinstance(op, ops.MaxPool) else None, accumulate)
-
-
-def _identity(axis: int, x: Tensor) -> Taps:
-    return Taps.of(axis, np.arange(x.shape[axis]))
+    if averages:
+        tables = tuple(reduce(_then, (_transposed(node, axis) for node in averages)) for axis in IMAGE_AXES)
+        flowing = builder.apply(ops.Resample(tables, accumulate=accumulate and not maxima), flowing)
+    if maxima:
+        builder.inputs["indices"] = Tensor(flowing.shape, "int32")
+        window = maxima[0].window if isinstance(maxima[0], ops.MaxPool) else None
+        flowing = builder.apply(Scatter(x.shape, window, accumulate), flowing, builder.inputs["indices"])
+    elif not averages:
+        share = X * (y.size / x.size)
+        earlier = [builder.input("dx", x.shape)] if accumulate else []
+        flowing = builder.apply(ops.Elementwise(share + Y if accumulate else share, x.shape), flowing, *earlier)
+    return builder.finish({"dx": flowing})
 
 
 def _transposed(average: Node, axis: int) -> Taps:
     """For each input position along an axis: the outputs whose windows hold it, each over its divisor."""
-    shape = average.inputs[0].shape
-    if not isinstance(average.op, ops.AvgPool):
-        return Taps.of(axis, np.zeros(shape[axis]), 1 / shape[axis])
-    window: Axis = average.op.window[axis - 2]
+    assert isinstance(average.op, ops.AvgPool)
+    shape, window = average.inputs[0].shape, average.op.window[axis - 2]
     assert window.dilation == 1, "averages are not dilated"
     divisors = average.op.divisors(shape)[axis - 2]
     padded = np.arange(shape[axis])[:, None] + window.before

@@ -14,7 +14,7 @@ from layergen.ops.scatter import Scatter
 
 LINE_FLOATS = 16
 CLEARED_FLOATS = 2048  # zeroed at a time: enough for memset to reach its speed, and well within L1
-SIDE_BY_SIDE = 4  # planes, whose independent additions hide the wait when neighbouring windows share a winner
+SIDE_BY_SIDE = 8  # planes, whose independent additions hide the wait when neighbouring windows share a winner
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class PlaneScatter(Kernel[Scatter]):
 
     def estimate(self) -> float:
         zeroing = 0 if self.op.accumulate else prod(self.op.shape) / self.target.lanes
-        return 1.5 * prod(self.dy_shape) + zeroing
+        return 1.75 * prod(self.dy_shape) + zeroing
 
     def dimensions(self) -> dict[str, int]:
         _, channels, height, width = self.op.shape

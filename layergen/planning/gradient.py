@@ -11,7 +11,7 @@ def plan_gradient(graph: Graph, layout: str, chooser: Chooser) -> Plan:
     """The graph's inputs and output are the C arguments of the same names."""
     places = {
         tensor: Place.fresh(outer_view(tensor.shape, layout), name)
-        for name, tensor in (graph.inputs | graph.outputs).items()
+        for name, tensor in (*graph.inputs.items(), *graph.outputs.items())
     }
     steps = []
     for node in graph.nodes:

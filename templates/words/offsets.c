@@ -1,0 +1,23 @@
+/* A pooling index in each lane. They are unsigned, so that sums and differences wrap. */
+typedef uint32_t offsets __attribute__((vector_size(sizeof(vec))));
+
+/* In each lane, an output's gradient and the index of the cell that it belongs to. */
+typedef struct { vec value; offsets index; } parcel;
+
+INLINE parcel no_parcel(void) { return (parcel){vec_zero(), (offsets)ivec_splat(-1)}; }
+
+/* Adds the gradient to sum in the lanes where it belongs to cell, and counts it as delivered. */
+INLINE void deliver(parcel p, offsets cell, vec *sum, offsets *delivered)
+{
+    const offsets here = (offsets)(p.index == cell);
+    *sum = vec_add(*sum, (vec)(here & (offsets)p.value));
+    *delivered -= here;
+}
+
+static inline uint32_t offsets_total(offsets counts)
+{
+    uint32_t total = 0;
+    for (int i = 0; i < LANES; i++)
+        total += counts[i];
+    return total;
+}
