@@ -16,6 +16,7 @@ class Target:
     lanes: int
     registers: int
     features: tuple[str, ...] = ()  # as __builtin_cpu_supports and the target pragma spell them
+    spare_adders: bool = False  # whether some of its CPUs (AMD's) can add while all their multipliers are busy
     l1: int = 32 * KIB
     l2: int = 512 * KIB
     l3: int = 24 * MIB
@@ -32,7 +33,9 @@ class Target:
 TARGETS = {
     target.name: target
     for target in (
-        Target("avx512", "AVX-512", "x86_64", 16, 32, ("avx512f", "avx512dq", "avx2", "fma"), l2=MIB),
+        Target(
+            "avx512", "AVX-512", "x86_64", 16, 32, ("avx512f", "avx512dq", "avx2", "fma"), spare_adders=True, l2=MIB
+        ),
         Target("avx2", "AVX2 and FMA", "x86_64", 8, 16, ("avx2", "fma")),
         Target("neon", "NEON", "aarch64", 4, 32),
         Target("portable", "portable C", "any", 4, 16),

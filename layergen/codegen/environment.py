@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cache
+from itertools import compress
 
 import jinja2
 import numpy as np
@@ -35,6 +36,10 @@ def offset(count: int, unit: str = "") -> str:
 
 def prefixed(text: str, prefix: str) -> str:
     return prefix + text
+
+
+def select_by(items: Sequence[str], wanted: Sequence[bool]) -> list[str]:
+    return list(compress(items, wanted))
 
 
 def weighted_sum(terms: Sequence[tuple[float, str]]) -> str:
@@ -77,7 +82,7 @@ def environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    for function in (comment, float_literal, offset, prefixed, statements, weighted_sum):
+    for function in (comment, float_literal, offset, prefixed, select_by, statements, weighted_sum):
         result.filters[function.__name__] = function
     return result
 

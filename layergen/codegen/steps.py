@@ -53,8 +53,9 @@ class Calls:
     def pointer(self, place: Place, dtype: str = "float32") -> str:
         if place.buffer in self._bands:
             return f"origin(&band{self._bands[place.buffer]})"
-        in_workspace = place.buffer.space == "arena"
-        return f"(int32_t *)({self.address(place)})" if dtype == "int32" and in_workspace else self.address(place)
+        if dtype != place.buffer.dtype:  # indices pass through the arena, and through copies, as floats
+            return f"({'int32_t' if dtype == 'int32' else 'float'} *)({self.address(place)})"
+        return self.address(place)
 
     def address(self, place: Place) -> str:
         return place.buffer.space + offset(self.plan.offsets.get(place.buffer, 0) + place.offset)

@@ -26,6 +26,13 @@ class Problem(Generic[OpT]):
     threads: int = 1
     all_weight_bytes: int = 0  # of the whole program, which decides the cache level that weights arrive from
     band_rows: int = 0  # if set, the step runs in a chain, about this many output rows at a call
+    linked: tuple[bool, bool] = (False, False)  # whether input 0 and the output are a chain's bands, and so in L2
+
+    @property
+    def outer_bytes(self) -> tuple[int, int]:
+        """The sizes of input 0 and the output, or 0 for one that is a band."""
+        sizes = [sum(view.size for view in views[:1]) for views in (self.inputs, self.outputs)]
+        return 4 * sizes[0] * (not self.linked[0]), 4 * sizes[1] * (not self.linked[1])
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from layergen.ops import Expr
 from layergen.targets import Target
 
 L2_RATE = 40.0  # bytes a cycle
-L3_RATE = 22.0
+L3_RATE = 26.0
 MEMORY_RATE = 9.0
 FMA_LATENCY = 4
 

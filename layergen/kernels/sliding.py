@@ -200,6 +200,15 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
         return x.before > 0 or x.position(self.problem.outputs[0].shape[3] - 1, x.kernel - 1) >= self.image.shape[3]
 
     @property
+    def starts_from_a_tap(self) -> bool:
+        """Whether a row's maximum starts as its first tap, saving a comparison. Taps are then clamped to the image."""
+        x, width = self.window.x, self.problem.outputs[0].shape[3]
+        if not isinstance(self.op, MaxPool) or self.op.floored or x.kernel > 4 or not self.height:
+            return False
+        none_empty = x.before < x.kernel and x.position(width - 1) < self.image.shape[3]
+        return self.along == "pixels" or (x.dilation == 1 and none_empty)
+
+    @property
     def fetches_ahead(self) -> bool:
         return (
             not self.problem.band_rows and 4 * (self.image.size + self.problem.outputs[0].size) > 0.7 * self.target.l2

@@ -27,7 +27,7 @@ from layergen.kernels.costs import expression_cycles
 from layergen.kernels.toom_cook import Transform, output_sizes, transform
 from layergen.ops import Axis, Conv
 
-NOISE_LIMIT = 700  # of `noise`; keeps the error below half of the 5e-5 that is promised
+NOISE_LIMIT = 600  # of `noise`; the worst errors measured there are about half of the 5e-5 that is promised
 TILINGS_KEPT = 5  # tile sizes that get the full estimate
 FETCH_DISTANCE = 4096  # floats; the least by which prefetches run ahead of the weights in use
 
@@ -237,6 +237,12 @@ class Winograd(ConvKernel):
     @property
     def ahead(self) -> int:
         return self.prefetch_step(self.panels[0].width, self.block // self.splats)
+
+    @property
+    def fetched(self) -> list[bool]:
+        """Whether to prefetch the next block's input, and its output, while multiplying. It pays only from memory."""
+        sizes = self.problem.outer_bytes
+        return [sum(sizes) > self.target.l3 / 2 and size > sum(sizes) / 8 for size in sizes]
 
     # Cost.
 

@@ -38,6 +38,11 @@ class MaxPool(Op):
     indices: bool = False
 
     @property
+    def floored(self) -> bool:
+        """Whether a window of one cell can give something other than that cell."""
+        return self.skip_nan or self.floor > -inf
+
+    @property
     def dtypes(self) -> tuple[str, ...]:
         return ("float32", "int32")[: 1 + self.indices]
 

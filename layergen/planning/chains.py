@@ -101,8 +101,9 @@ def _chain(steps: Sequence[Step], band: int, chooser: Chooser) -> Stage | None:
 
 
 def _banded(step: Step, inputs: list[Place], output: Place, rows: int, chooser: Chooser) -> Kernel | None:
-    views = tuple(place.view for place in inputs)
-    return chooser.best(chooser.problem(step.kernel.op, views, (output.view,), min(rows, output.view.shape[2])))
+    problem = chooser.problem(step.kernel.op, tuple(place.view for place in inputs), (output.view,))
+    linked = any(place.buffer.space == "scratch" for place in inputs), output.buffer.space == "scratch"
+    return chooser.best(replace(problem, threads=1, band_rows=min(rows, output.view.shape[2]), linked=linked))
 
 
 def _moved(step: Step, inputs: tuple[Place, ...], output: Place) -> Step:
@@ -130,10 +131,9 @@ def _chain_cost(stage: Stage, chooser: Chooser) -> float:
     turns = batch * ceil_div(height, stage.band)
     cycles, halo = 0.0, 0
     for step, rows in zip(reversed(stage.steps), reversed(stage.rows)):
-        cached = tuple(place.view for place in (*step.inputs, *step.outputs) if place.buffer.space == "scratch")
         view = step.outputs[0].view
         repeated = (halo + (rows.height - 1) * (step is not last)) * (chooser.threads > 1) / (batch * view.shape[2])
-        cycles += cost(step.kernel, cached) * (share + repeated) + 60 * turns * share
+        cycles += cost(step.kernel) * (share + repeated) + 60 * turns * share
         if step is not stage.steps[0]:
             kept = max(0, rows.reach.extent - rows.reach.stride)
             cycles += share * turns * 2 * kept * 4 * _row_floats(step.inputs[0].view) / L2_RATE

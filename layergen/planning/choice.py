@@ -28,13 +28,13 @@ def busiest_share(units: int, threads: int) -> float:
     return ceil_div(units, threads) / units
 
 
-def cost(kernel: Kernel, cached: tuple[View, ...] = ()) -> float:
-    """Cycles until the last thread is done. The `cached` tensors take no trip beyond L2."""
+def cost(kernel: Kernel) -> float:
+    """Cycles until the last thread is done, trips beyond L2 included."""
     problem = kernel.problem
-    views = [view for index, view in enumerate(problem.inputs) if index not in kernel.packed_inputs]
-    moved = 4 * (sum(view.size for view in (*views, *problem.outputs)) - sum(view.size for view in cached))
+    further = [view for index, view in enumerate(problem.inputs) if index and index not in kernel.packed_inputs]
+    moved = sum(problem.outer_bytes) + 4 * sum(view.size for view in (*further, *problem.outputs[1:]))
     traffic = traffic_cycles(moved / problem.threads, problem.target) * problem.threads
-    overlapped = max(kernel.cycles, traffic) + 0.5 * min(kernel.cycles, traffic)
+    overlapped = max(kernel.cycles, traffic) + 0.3 * min(kernel.cycles, traffic)
     return overlapped * busiest_share(kernel.units, problem.threads)
 
 
@@ -50,9 +50,8 @@ class Chooser:
     _algorithms: list[type[Kernel]] = field(default_factory=algorithms)
     _ranked: dict[Problem, list[Kernel]] = field(default_factory=dict)
 
-    def problem(self, op: Op, inputs: tuple[View, ...], outputs: tuple[View, ...], band_rows: int = 0) -> Problem:
-        threads = 1 if band_rows else self.threads
-        return Problem(op, inputs, outputs, self.target, threads, self.all_weight_bytes, band_rows)
+    def problem(self, op: Op, inputs: tuple[View, ...], outputs: tuple[View, ...]) -> Problem:
+        return Problem(op, inputs, outputs, self.target, self.threads, self.all_weight_bytes)
 
     def ranked(self, problem: Problem) -> list[Kernel]:
         """Every candidate, best first."""

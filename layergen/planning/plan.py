@@ -124,7 +124,10 @@ def make_plan(
     threads = max(1, min(threads, work // FLOPS_PER_THREAD))
     chooser = Chooser(target, threads, 4 * sum(tensor.size for tensor in graph.constants()), algorithm, choices or {})
     inputs, outputs = (
-        [Place.fresh(outer_view(tensor.shape, layout), f"{role}{index}") for index, tensor in enumerate(ports.values())]
+        [
+            Place.fresh(outer_view(tensor.shape, layout), f"{role}{index}", tensor.dtype)
+            for index, tensor in enumerate(ports.values())
+        ]
         for role, ports in (("input", graph.inputs), ("output", graph.outputs))
     )
     return Plan(tuple(form_stages(lower(graph, inputs, outputs, chooser), chooser)), chooser)

@@ -18,6 +18,7 @@ class Buffer:
     space: str
     floats: int
     constant: Tensor | None = None  # what a "packed" buffer is a copy of
+    dtype: str = "float32"  # of the C pointer to it
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,8 @@ class Place:
     offset: int = 0
 
     @staticmethod
-    def fresh(view: View, space: str = "arena") -> Place:
-        return Place(Buffer(space, view.size), view)
+    def fresh(view: View, space: str = "arena", dtype: str = "float32") -> Place:
+        return Place(Buffer(space, view.size, dtype=dtype), view)
 
     def sliced(self, ranges: Sequence[range]) -> Place:
         strides = self.view.strides

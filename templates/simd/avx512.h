@@ -197,3 +197,13 @@ INLINE void vec_transpose(vec v[LANES])
         v[i + 12] = _mm512_shuffle_f32x4(odd01, odd23, 0xdd);
     }
 }
+
+/* AMD's cores have adders of their own. Intel's add 512-bit vectors on their multipliers. */
+static inline int has_spare_adders(void) { return __builtin_cpu_is("amd"); }
+
+/* sum + a * b, in sum's own register. With every register in use, gcc would otherwise shuffle and spill them. */
+static inline vec vec_accumulate(vec sum, vec a, vec b)
+{
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}

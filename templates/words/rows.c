@@ -18,3 +18,11 @@ static void pack_row(float *row, ptrdiff_t width, const float *values, ptrdiff_t
     for (ptrdiff_t i = 0; i < width; i++)
         row[i] = values && i < count ? values[i * stride] : 0.0f;
 }
+
+/* p, in a form that the compiler cannot see through. Windows overlap, and it would otherwise keep the cells that they
+ * share, in registers that the sums need. */
+INLINE const float *afresh(const float *p)
+{
+    __asm__("" : "+r"(p));
+    return p;
+}

@@ -1,0 +1,82 @@
+"""Large max-pooling windows at stride 1, as a pass along the rows and a pass down the columns.
+
+Each pass takes three comparisons for an output, however long the window (van Herk, Gil and Werman).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from layergen.kernels.base import Kernel, Problem, ceil_div, image_dimensions
+from layergen.kernels.convolution import window_dimensions, window_title
+from layergen.ops import MaxPool
+
+LONGEST_WINDOW = 16  # the passes are unrolled this far
+
+
+@dataclass(frozen=True)
+class Separable(Kernel[MaxPool]):
+    height: int  # output rows in a unit
+
+    algorithm = "separable"
+
+    @classmethod
+    def candidates(cls, problem: Problem[Any]) -> Iterator[Kernel[Any]]:
+        op = problem.op
+        if (
+            not isinstance(op, MaxPool)
+            or op.indices
+            or not all(view.channels_last for view in (*problem.inputs, *problem.outputs))
+        ):
+            return
+        if all(axis.stride == axis.dilation == 1 and 3 <= axis.kernel <= LONGEST_WINDOW for axis in op.window):
+            height = problem.outputs[0].shape[2]
+            yield cls(problem, ceil_div(height, ceil_div(height, 8 * op.window.y.kernel)))
+
+    @property
+    def title(self) -> str:
+        return window_title("maxpool", self.op.window)
+
+    @property
+    def exact(self) -> bool:
+        return True
+
+    @property
+    def units(self) -> int:
+        batch, channels, height, _ = self.problem.outputs[0].shape
+        return batch * ceil_div(height, self.height) * self.target.vectors(channels)
+
+    @property
+    def input_rows(self) -> int:
+        return min(self.problem.inputs[0].shape[2], self.height + self.op.window.y.kernel - 1)
+
+    @property
+    def scratch_floats(self) -> int:
+        return self.input_rows * (self.problem.outputs[0].shape[3] | 1) * self.target.lanes
+
+    def estimate(self) -> float:
+        y, x = self.op.window
+        width = self.problem.outputs[0].shape[3]
+        comparisons = self.input_rows * (3 * width + x.kernel) + width * (3 * self.height + y.kernel)
+        uncached = self.problem.inputs[0].size > self.target.l2  # a vector of each pixel defeats the prefetcher
+        return self.units * (comparisons * (0.6 if self.op.skip_nan else 1) + self.height * width * (2 + 8 * uncached))
+
+    def dimensions(self) -> dict[str, int]:
+        result = self.problem.outputs[0]
+        return {
+            **image_dimensions("IN", self.problem.inputs[0]),
+            **image_dimensions("OUT", result),
+            **window_dimensions(self.op.window),
+            "UNIT_H": self.height,
+            "ROW_GROUPS": ceil_div(result.shape[2], self.height),
+            "VECTORS": self.target.vectors(result.shape[1]),
+            "PITCH": (result.shape[3] | 1) * self.target.lanes,
+        }
+
+    def describe(self) -> str:
+        return f"running maxima along rows, then down columns, {self.height} rows at a time"
+
+
+ALGORITHMS = [Separable]

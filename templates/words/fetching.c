@@ -1,0 +1,15 @@
+/* One of that many equal parts of a range. */
+static inline range part_of(range whole, ptrdiff_t part, ptrdiff_t parts)
+{
+    const size_t size = whole.last - whole.first;
+    return (range){whole.first + size * part / parts, whole.first + size * (part + 1) / parts};
+}
+
+/* Asks for the channels of count pixels that lie stride apart. */
+INLINE void prefetch_pixels(const float *p, ptrdiff_t count, ptrdiff_t stride, ptrdiff_t channels)
+{
+    const ptrdiff_t runs = stride == channels ? 1 : count, floats = stride == channels ? count * channels : channels;
+    for (ptrdiff_t run = 0; run < runs; run++)
+        for (ptrdiff_t i = 0; i < floats; i += 16)
+            prefetch(displaced(p, run * stride + i));
+}
