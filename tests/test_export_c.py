@@ -4,6 +4,7 @@ import platform
 import re
 import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -243,6 +244,32 @@ def test_cmake(small, tmp_path):
     assert "math output0: ok" in run(tmp_path, "./math_example")
 
 
-def test_embedding_a_file_of_the_wrong_size_fails(small, tmp_path):
-    (tmp_path / "math.bin").write_bytes(bytes(4))
-    assert "is not the file that was exported" in run(tmp_path, "cc", "-c", small / "math_weights.c", status=1)
+@pytest.mark.parametrize("compiler", ["cc", pytest.param("clang", marks=needs("clang"))])
+def test_only_a_file_of_the_right_size_is_embedded(small, tmp_path, compiler):
+    run(tmp_path, compiler, *STRICT, "-c", "-I", small, small / "math_weights.c")
+    for size in (31, 33):
+        (tmp_path / "math.bin").write_bytes(bytes(size))
+        assert ".org" in run(tmp_path, compiler, "-c", small / "math_weights.c", status=1)
+
+
+def test_the_caller_in_the_manual(tmp_path):
+    manual = (Path(__file__).parents[1] / "docs/export.md").read_text("utf-8")
+    (tmp_path / "main.c").write_text(re.search(r"```c\n(.*?)```", manual, re.DOTALL)[1])
+    model = lg.Sequential([(lg.Linear(3, 2), np.ones((2, 3)), [2.5, 0])])
+    lg.export(model, tmp_path / "net", (1, 3), name="net", targets="portable")
+    assert run(tmp_path, "sh", "-c", re.search(r"^cc .*", manual, re.MULTILINE)[0]) == "2.5\n"
+
+
+def test_a_large_output_is_sampled(tmp_path):
+    pool = lg.MaxPool2d(1, return_indices=True)
+    folder = lg.export(pool, tmp_path / "pool", (1, 2, 1024, 768), name="pool", targets="portable")
+    assert (folder / "example/pool.expected").stat().st_size < 2**22
+    assert run(folder, build_example(folder)).count(": ok") == 2
+
+
+def test_an_image_past_2_gigabytes_exports_without_being_computed(tmp_path):
+    conv, shape = lg.Conv2d(32, 32, 3, padding=1), (1, 32, 4200, 4200)
+    folder = lg.export(conv, tmp_path, shape, name="huge", targets="portable")
+    assert "#define HUGE_INPUT0_FLOATS 564480000\n" in (folder / "huge.h").read_text()
+    assert "NOT CHECKED" in (folder / "example/main.c").read_text()
+    assert run(folder, "cc", *STRICT, "-c", *sources(folder), "example/main.c") == ""

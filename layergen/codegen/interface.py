@@ -5,7 +5,7 @@ from math import prod
 
 from layergen.codegen.environment import offset
 from layergen.graph import Graph, Tensor
-from layergen.ops import Shape
+from layergen.ops import Conv, Shape
 from layergen.signature import Port, Signature
 
 C_TYPES = {"float32": "float", "int32": "int32_t"}
@@ -91,11 +91,15 @@ class Interface:
 
     @property
     def weight_shapes(self) -> list[str]:
-        return [subscripts(tensor.shape) for tensor in self.graph.constants()]
+        """Of the weight and the bias, if the constants are just those of one convolution."""
+        constants = self.graph.constants()
+        filters = [list(node.inputs[1 : node.op.first_extra]) for node in self.graph.nodes if isinstance(node.op, Conv)]
+        return [subscripts(tensor.shape) for tensor in constants] if filters == [constants] else []
 
     def weight_addresses(self) -> dict[Tensor, str]:
         """Where NAME_pack finds each constant."""
         if self.separate_weights:
+            assert self.weight_shapes, "a pass has changed the layer's constants"
             return dict(zip(self.graph.constants(), self.weight_parameters))
         addresses, start = {}, 0
         for tensor in self.graph.constants():

@@ -1,14 +1,16 @@
 """An export's example: a program that checks the C against results recorded from NumPy, and times it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from math import prod
+from dataclasses import dataclass, replace
+from itertools import count
+from math import gcd, prod
 
 import numpy as np
 
 from layergen.codegen.environment import render
 from layergen.exporting.manifest import Content
 from layergen.exporting.unit import Unit
+from layergen.graph import Graph
 from layergen.ops import FLT_MAX, Shape
 from layergen.request import Request
 from layergen.runtime.check import MODEL_TOLERANCE
@@ -18,29 +20,37 @@ from layergen.specs import BoundLayer, Conv2d, Linear, Pooling, bind
 SCRAMBLERS = (0x9E3779B1, 0x85EBCA6B)
 WEIGHT_SEEDS = {"weight": 101, "bias": 102}
 
+MOST_RECORDED = 2**20  # values of one output; a larger one is sampled
+MOST_ELEMENTS = 2**27  # in one tensor: a gigabyte in float64, of which NumPy needs several
+MOST_FLOPS = 10**12
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Every `step`th value of an output."""
+
+    values: np.ndarray
+    step: int
+    allowed_error: float
+
 
 def example_files(name: str, units: Sequence[Unit], exported: Iterable[str]) -> dict[str, Content]:
-    files: dict[str, Content] = {}
-    allowances = {}
-    for unit in units:
-        request = _with_weights(unit.request)
-        inputs = [noise(shape, seed) for seed, shape in enumerate(request.shapes.values())]
-        results = request.evaluate(inputs)
-        with np.errstate(over="ignore"):
-            recorded = [array.astype("<i4" if array.dtype == np.int32 else "<f4") for array in results]
-        files[f"{unit.name}.expected"] = b"".join(array.tobytes() for array in recorded)
-        allowances[unit.name] = [_allowed_error(request, inputs, array) for array in results]
+    recordings = {unit.name: _record(unit.request) for unit in units if _affordable(unit.program.graph)}
+    files = {
+        f"{kernel}.expected": b"".join(output.values.tobytes() for output in outputs)
+        for kernel, outputs in recordings.items()
+    }
     values = {
         "name": name,
         "units": units,
-        "allowances": allowances,
+        "recordings": recordings,
         "scramblers": SCRAMBLERS,
         "seeds": WEIGHT_SEEDS,
         "sources": [path for path in exported if path.endswith(".c")],
         "headers": [path for path in exported if path.endswith(".h")],
     }
     texts = {path: render(f"export/{path}.j2", **values) for path in ("main.c", "Makefile", "CMakeLists.txt")}
-    return {path: text.encode() for path, text in texts.items()} | files
+    return {**files, **{path: text.encode() for path, text in texts.items()}}
 
 
 def noise(shape: Shape, seed: int) -> np.ndarray:
@@ -50,6 +60,25 @@ def noise(shape: Shape, seed: int) -> np.ndarray:
         bits *= np.uint32(scrambler)
         bits ^= bits >> 15
     return ((bits >> 8).astype(np.float32) / 2**24).reshape(shape)
+
+
+def _affordable(graph: Graph) -> bool:
+    """Whether NumPy can work out the results. If not, the example only times the C, and says so."""
+    sizes = [tensor.size for node in graph.nodes for tensor in (*node.inputs, *node.outputs)]
+    return max(sizes, default=0) <= MOST_ELEMENTS and sum(node.flops for node in graph.nodes) <= MOST_FLOPS
+
+
+def _record(request: Request) -> list[Recording]:
+    request = _with_weights(request)
+    inputs = [noise(shape, seed) for seed, shape in enumerate(request.shapes.values())]
+    recordings = []
+    for result in request.evaluate(inputs):
+        # A step that shares no factor with the size visits every channel and column.
+        step = next(step for step in count(-(-result.size // MOST_RECORDED)) if gcd(step, result.size) == 1)
+        with np.errstate(over="ignore"):
+            values = result.reshape(-1)[::step].astype("<i4" if result.dtype == np.int32 else "<f4")
+        recordings.append(Recording(values, step, _allowed_error(request, inputs, result)))
+    return recordings
 
 
 def _with_weights(request: Request) -> Request:

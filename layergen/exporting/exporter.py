@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import re
-import shutil
-import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -12,13 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from layergen import arguments, progress
-from layergen.errors import BuildError, SpecError
+from layergen.errors import SpecError
 from layergen.exporting.folder import install
 from layergen.exporting.loading import as_folder
 from layergen.exporting.manifest import Content, Manifest
 from layergen.request import Request
 from layergen.runtime import cpu
-from layergen.runtime.compiler import Compiler, find_compiler
+from layergen.runtime.compiler import Compiler, build_folder, find_compiler
 from layergen.runtime.threads import resolve_threads
 from layergen.specs import Pooling
 from layergen.targets import TARGETS, Target
@@ -125,18 +123,8 @@ def _merged(parts: Sequence[Mapping[str, Content]]) -> dict[str, Content]:
 
 
 def _build(files: Mapping[str, Content], library: str, compiler: Compiler) -> bytes:
-    """If the compiler fails, its folder stays for the user to look at."""
-    folder, keep = Path(tempfile.mkdtemp(prefix="layergen-")), False
-    try:
+    with build_folder({}) as folder:
         for path, content in files.items():
             (folder / path).write_bytes(content)
         compiler.run(compiler.library_command([path for path in files if path.endswith(".c")], library), folder)
         return (folder / library).read_bytes()
-    except BuildError:
-        keep = True
-        raise
-    except OSError as error:
-        raise BuildError(f"cannot build in the temporary folder: {error}") from None
-    finally:
-        if not keep:
-            shutil.rmtree(folder, ignore_errors=True)

@@ -88,7 +88,8 @@ def _find(folder: Path, name: str | None) -> tuple[Manifest, Entry]:
     paths = manifest_paths(folder)
     if not paths:
         raise ModelError(f"{folder} is not an export: it has no file NAME{SUFFIX}")
-    kernels, failures = {}, []
+    kernels: dict[str, tuple[Manifest, Entry]] = {}
+    failures = []
     for path in paths:
         try:
             manifest = read_manifest(path)

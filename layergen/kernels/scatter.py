@@ -90,7 +90,7 @@ class PlaneScatter(Kernel[Scatter]):
         return self.groups * (self.op.shape[0] if self.interleaved else 1)
 
     @property
-    def band_rows(self) -> int | None:
+    def strip_rows(self) -> int | None:
         """The rows of dy for which dx is zeroed at once, if that is not done for a whole plane."""
         if self.op.accumulate or self.op.window is None:
             return None
@@ -113,10 +113,10 @@ class PlaneScatter(Kernel[Scatter]):
         _, channels, height, width = self.op.shape
         sizes = {"CHANNELS": channels, "PIXELS": height * width, "PLANES": self.planes}
         sizes |= {"CELLS": self.cells, "OUTPUTS": self.outputs, "GROUP": self.group, "GROUPS": self.groups}
-        if self.op.window and (rows := self.band_rows):
+        if self.op.window and (rows := self.strip_rows):
             axis = self.op.window.y
-            sizes["BAND_OUTPUTS"] = rows * self.dy_shape[3]
-            sizes["BAND_CELLS"] = rows * axis.stride * width
+            sizes["STRIP_OUTPUTS"] = rows * self.dy_shape[3]
+            sizes["STRIP_CELLS"] = rows * axis.stride * width
             sizes["FIRST_REACH"] = max(0, axis.position(rows - 1) + axis.extent) * width
         return sizes
 
@@ -126,7 +126,7 @@ class PlaneScatter(Kernel[Scatter]):
 
     def describe(self) -> str:
         planes = "an image's planes together" if self.interleaved else f"{self.group} at a time"
-        zeroing = f", zeroing dx {self.band_rows} rows of dy ahead" if self.band_rows else ""
+        zeroing = f", zeroing dx {self.strip_rows} rows of dy ahead" if self.strip_rows else ""
         return f"scatter by index into {self.planes} planes of {self.cells} cells, {planes}{zeroing}"
 
 
