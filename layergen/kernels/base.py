@@ -127,6 +127,11 @@ class Kernel(ABC, Generic[OpT]):
         return None
 
     @property
+    def preferred_rows(self) -> int:
+        """How many output rows a band should have, for a kernel like this one to run well in a chain."""
+        return 1
+
+    @property
     def exact(self) -> bool:
         """Whether it only selects and moves values. A program of such steps leaves subnormals alone."""
         return False

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from layergen.kernels.base import Kernel, Problem, ceil_div, image_dimensions
-from layergen.kernels.costs import FMA_LATENCY, L2_RATE, stream_rate
+from layergen.kernels.costs import FMA_LATENCY, L2_RATE, weight_rate
 from layergen.kernels.view import View
 from layergen.ops import Conv, Window, X
 from layergen.targets import Target
@@ -60,6 +60,11 @@ def window_dimensions(window: Window) -> dict[str, int]:
 
 def window_title(name: str, window: Window) -> str:
     return f"{name}{window.y.kernel}x{window.x.kernel}" + (f"s{window.x.stride}" if window.x.stride > 1 else "")
+
+
+def likely_packed_bytes(op: Conv, weight_floats: int) -> int:
+    """Before any kernel is chosen. Winograd's weights are about three times the plain ones."""
+    return 4 * weight_floats * (3 if op.window.taps > 1 else 1)
 
 
 def tile_shapes(target: Target, most_vectors: int) -> list[tuple[int, int]]:
@@ -121,18 +126,19 @@ class ConvKernel(Kernel[Conv]):
     @cached_property
     def cold_rate(self) -> float:
         """Bytes a cycle at which the weights arrive the first time."""
-        growth = 4 * (self.streamed_floats - self.problem.inputs[1].size)
-        return stream_rate((self.problem.all_weight_bytes + growth) / self.problem.threads**0.5, self.target)
+        others = self.problem.all_weight_bytes - likely_packed_bytes(self.op, self.problem.inputs[1].size)
+        working_set = others + 4 * self.streamed_floats
+        return weight_rate(working_set, self.target)
 
     def with_weight_traffic(self, cycles: float, passes: int, working_set: float) -> float:
         """Adds what prefetching cannot hide of reading the weights `passes` times."""
         weight_bytes = 4 * self.streamed_floats
         cold = weight_bytes / self.cold_rate if self.cold_rate < L2_RATE else 0
-        warm_rate = stream_rate(working_set, self.target)
+        warm_rate = weight_rate(working_set, self.target)
         warm = weight_bytes / warm_rate if warm_rate < L2_RATE else 0
 
         def overlapped(traffic: float) -> float:
-            return max(cycles / passes, traffic) + 0.2 * min(cycles / passes, traffic)
+            return max(cycles / passes, traffic) + 0.15 * min(cycles / passes, traffic)
 
         return overlapped(max(cold, warm)) + (passes - 1) * overlapped(warm)
 

@@ -9,7 +9,8 @@ from layergen.targets import Target
 
 L2_RATE = 40.0  # bytes a cycle
 L3_RATE = 26.0
-MEMORY_RATE = 9.0
+PREFETCH_RATE = 17.0
+MEMORY_RATE = 8.5
 FMA_LATENCY = 4
 
 CHEAP_FUNCTIONS = {"add", "sub", "mul", "neg", "abs", "relu", "floor", "ceil", "round", "trunc"}
@@ -24,10 +25,16 @@ def stream_rate(working_set: float, target: Target) -> float:
     return 1 / ((1 - missing) / L3_RATE + missing / MEMORY_RATE)
 
 
+def weight_rate(working_set: float, target: Target) -> float:
+    """The same for weights that software prefetches between multiplications, which is slower beyond L2."""
+    rate = stream_rate(working_set, target)
+    return rate if rate == L2_RATE else min(PREFETCH_RATE, rate)
+
+
 def traffic_cycles(moved: float, target: Target) -> float:
     """What moving that many bytes once costs beyond L2."""
     beyond = min(1.0, max(0.0, moved / target.l2 - 0.6))
-    return beyond * moved / stream_rate(max(moved, target.l2), target)
+    return beyond * moved / stream_rate(max(1.6 * moved, target.l2), target)
 
 
 def expression_cycles(expr: Expr) -> float:

@@ -31,9 +31,12 @@ class Separable(Kernel[MaxPool]):
             or not all(view.channels_last for view in (*problem.inputs, *problem.outputs))
         ):
             return
-        if all(axis.stride == axis.dilation == 1 and 3 <= axis.kernel <= LONGEST_WINDOW for axis in op.window):
+        if all(
+            axis.stride == axis.dilation == 1 and 3 <= axis.kernel <= LONGEST_WINDOW and axis.before < axis.kernel
+            for axis in op.window
+        ):
             height = problem.outputs[0].shape[2]
-            yield cls(problem, ceil_div(height, ceil_div(height, 8 * op.window.y.kernel)))
+            yield cls(problem, ceil_div(height, ceil_div(height, 6 * op.window.y.kernel)))
 
     @property
     def title(self) -> str:
@@ -44,24 +47,33 @@ class Separable(Kernel[MaxPool]):
         return True
 
     @property
+    def block(self) -> int:
+        """The vectors of channels in a unit: four cache lines of each pixel, since sparser stores are slow."""
+        return self.target.vectors(min(64, self.problem.outputs[0].shape[1]))
+
+    @property
     def units(self) -> int:
         batch, channels, height, _ = self.problem.outputs[0].shape
-        return batch * ceil_div(height, self.height) * self.target.vectors(channels)
+        return batch * ceil_div(height, self.height) * ceil_div(self.target.vectors(channels), self.block)
 
     @property
     def input_rows(self) -> int:
         return min(self.problem.inputs[0].shape[2], self.height + self.op.window.y.kernel - 1)
 
     @property
+    def plane_vectors(self) -> int:
+        return max(self.input_rows, self.height) * (self.problem.outputs[0].shape[3] | 1) | 1
+
+    @property
     def scratch_floats(self) -> int:
-        return self.input_rows * (self.problem.outputs[0].shape[3] | 1) * self.target.lanes
+        return self.block * self.plane_vectors * self.target.lanes
 
     def estimate(self) -> float:
         y, x = self.op.window
         width = self.problem.outputs[0].shape[3]
         comparisons = self.input_rows * (3 * width + x.kernel) + width * (3 * self.height + y.kernel)
-        uncached = self.problem.inputs[0].size > self.target.l2  # a vector of each pixel defeats the prefetcher
-        return self.units * (comparisons * (0.6 if self.op.skip_nan else 1) + self.height * width * (2 + 8 * uncached))
+        each = comparisons * (0.6 if self.op.skip_nan else 1) + 6 * self.height * width
+        return self.units * self.block * each
 
     def dimensions(self) -> dict[str, int]:
         result = self.problem.outputs[0]
@@ -71,7 +83,9 @@ class Separable(Kernel[MaxPool]):
             **window_dimensions(self.op.window),
             "UNIT_H": self.height,
             "ROW_GROUPS": ceil_div(result.shape[2], self.height),
-            "VECTORS": self.target.vectors(result.shape[1]),
+            "BLOCKS": ceil_div(self.target.vectors(result.shape[1]), self.block),
+            "BLOCK_C": self.block * self.target.lanes,
+            "PLANE": self.plane_vectors,
             "PITCH": (result.shape[3] | 1) * self.target.lanes,
         }
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from layergen.kernels.base import Kernel, Problem, Rows, ceil_div, image_dimensions, round_up
 from layergen.kernels.convolution import Epilogue, epilogue_of, window_dimensions, window_title
-from layergen.kernels.costs import FMA_LATENCY, expression_cycles
+from layergen.kernels.costs import FMA_LATENCY, L2_RATE, expression_cycles
 from layergen.kernels.view import View
 from layergen.ops import AvgPool, Conv, MaxPool, Window
 
@@ -208,34 +208,47 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
         none_empty = x.before < x.kernel and x.position(width - 1) < self.image.shape[3]
         return self.along == "pixels" or (x.dilation == 1 and none_empty)
 
-    @property
-    def fetches_ahead(self) -> bool:
-        return (
-            not self.problem.band_rows and 4 * (self.image.size + self.problem.outputs[0].size) > 0.7 * self.target.l2
-        )
-
     def estimate(self) -> float:
         batch, channels, height, width = self.problem.outputs[0].shape
         y, x = self.window
-        rows = min(self.tile_rows * y.kernel, (self.tile_rows - 1) * y.stride + y.extent, self.image.shape[2])
-        if self.along == "pixels":
-            load = 0.75 if self.paired else 1 if x.stride == 1 else self.target.lanes / 2
-            tiles = channels * self.target.vectors(width)
-        else:
-            load, tiles = 0.5, self.target.vectors(channels) * width
+        outputs = height / self.row_groups
+        rows = min(outputs * y.kernel, (outputs - 1) * y.stride + y.extent, self.image.shape[2])
+        computing, moving = self._computing_cycles(rows, outputs), self._moving_cycles(rows, outputs)
+        tiles = (
+            channels * self.target.vectors(width) if self.along == "pixels" else self.target.vectors(channels) * width
+        )
+        return batch * self.row_groups * tiles * (max(computing, moving) + 0.25 * min(computing, moving))
+
+    def _computing_cycles(self, rows: float, outputs: float) -> float:
+        """For a tile that reads that many rows."""
+        y, x = self.window
+        load = 0.5 if self.along == "channels" else 1.2 if x.stride == 1 or self.paired else self.target.lanes / 2
         if isinstance(self.op, Conv):
-            tap = max(self.tile_rows * y.kernel / 2, rows * load + y.kernel / 2, y.kernel * FMA_LATENCY / 2)
-            closing = self.tile_rows * (1 + len(self.epilogue.extras) + expression_cycles(self.op.epilogue))
+            tap = max(outputs * y.kernel / 2, rows * load + y.kernel / 2, y.kernel * FMA_LATENCY)
+            closing = outputs * (0.3 + len(self.epilogue.extras) + 0.6 * expression_cycles(self.op.epilogue))
         else:
-            combine = 1 if isinstance(self.op, MaxPool) and not self.op.skip_nan else 0.5
-            tap, closing = rows * max(load, combine), self.tile_rows * (1 + combine * min(3, y.kernel - 1)) + y.kernel
-        # Rows a multiple of 4 KiB apart fall in the same set of L1, and then every tap reads from L2.
+            combine = 0.8 if isinstance(self.op, MaxPool) and not self.op.skip_nan else 0.5
+            tap, closing = rows * max(load, combine), outputs * (0.5 + combine * min(3, y.kernel - 1)) + y.kernel
+        if not self.height:
+            tap += 4 * y.kernel
+        return x.kernel * (tap + 1) + closing + 8
+
+    def _moving_cycles(self, rows: float, outputs: float) -> float:
+        """What a tile's traffic with L2 costs."""
+        x = self.window.x
+        if self.along == "pixels":
+            lines = min(1.0, self.image.shape[3] / self.target.lanes) * (rows * min(x.stride, x.kernel) + outputs)
+            return lines * self.target.vector_bytes / L2_RATE
+        # A tile reads its rows again for each tap, from L2 if they and their neighbours overflow L1 or a set of it.
         sets = 1024 // max(16, gcd(self.image.strides[2], 1024))
-        column_bytes = (rows * x.extent + self.tile_rows) * self.block * self.target.vector_bytes
-        thrashes = (rows + self.tile_rows) / sets > 10 or column_bytes > self.target.l1
-        from_l2 = 0.5 * rows * (2 * x.kernel if thrashes else min(x.stride, x.kernel))
-        streams = 0.1 * max(0, rows + self.tile_rows - 16) * self.tile_rows * self.fetches_ahead
-        return batch * self.row_groups * tiles * (x.kernel * (tap + 2) + closing + from_l2 + streams + 8)
+        column_bytes = (rows * x.extent + outputs) * self.block * self.target.vector_bytes
+        crowding = max((rows + outputs) / sets / 12, column_bytes / self.target.l1)
+        fresh = min(x.stride, x.kernel)
+        reads = fresh + (x.kernel - fresh) * min(1.0, max(0.0, crowding - 0.8))
+        # The prefetcher follows only so many rows at once.
+        from_afar = sum(self.problem.outer_bytes) > self.target.l2 * self.problem.threads
+        unfollowed = max(0.0, rows + outputs - 13) / 14 * from_afar
+        return (rows * reads + outputs) * self.target.vector_bytes / L2_RATE * (1 + unfollowed)
 
     def dimensions(self) -> dict[str, int]:
         dimensions = {

@@ -27,7 +27,9 @@ from layergen.kernels.costs import expression_cycles
 from layergen.kernels.toom_cook import Transform, output_sizes, transform
 from layergen.ops import Axis, Conv
 
-NOISE_LIMIT = 600  # of `noise`; the worst errors measured there are about half of the 5e-5 that is promised
+NOISE_LIMIT = 66  # of `noise`; the worst errors measured there are under half of the 5e-5 that is promised
+LONGEST_STRIDE = 4
+CHUNK_TERMS = 80  # summed in registers before they join the total; shorter sums round less
 TILINGS_KEPT = 5  # tile sizes that get the full estimate
 FETCH_DISTANCE = 4096  # floats; the least by which prefetches run ahead of the weights in use
 
@@ -81,7 +83,9 @@ class Winograd(ConvKernel):
             return
         window = problem.op.window
         taps = [ceil_div(axis.kernel, axis.stride) for axis in window]
-        if taps == [1, 1] or any(axis.stride > 2 or (axis.stride > 1 and axis.dilation > 1) for axis in window):
+        if taps == [1, 1] or any(
+            axis.stride > LONGEST_STRIDE or (axis.stride > 1 and axis.dilation > 1) for axis in window
+        ):
             return
         outlines = [cls(problem, height, width, 1, 1, 1, 1) for height, width in product(*map(output_sizes, taps))]
         accurate = [outline for outline in outlines if outline.noise <= NOISE_LIMIT]
@@ -128,7 +132,7 @@ class Winograd(ConvKernel):
     @property
     def tiles_per_call(self) -> int:
         if self.problem.band_rows:
-            return ceil_div(self.problem.band_rows, self.height) * self.tilings[1].count
+            return max(1, self.problem.band_rows // self.height) * self.tilings[1].count
         return self.tile_count
 
     @property
@@ -144,10 +148,22 @@ class Winograd(ConvKernel):
         return Rows(self.height, self.window.y) if self.problem.band_rows and self.window.y.dilation == 1 else None
 
     @property
+    def preferred_rows(self) -> int:
+        return self.height * ceil_div(self.splats, self.tilings[1].count)
+
+    @property
     def noise(self) -> float:
-        """In proportion to the rounding error, which grows with the root of a sum's length."""
+        """How many times the transforms amplify the rounding error of a sum, which chunks keep about constant."""
         y, x = self.tilings
-        return y.transform.noise * x.transform.noise * (self.group_inputs * y.phases * x.phases + 24) ** 0.5
+        return y.transform.noise * x.transform.noise * max(1, self.group_inputs / self.chunk / 24) ** 0.5
+
+    @cached_property
+    def chunk(self) -> int:
+        """How many input channels are summed in registers."""
+        y, x = self.tilings
+        chunks = ceil_div(self.group_inputs * y.phases * x.phases, CHUNK_TERMS)
+        even = [count for count in range(chunks, 2 * chunks) if self.group_inputs % count == 0]
+        return self.group_inputs if self.narrow else ceil_div(self.group_inputs, min(even, default=chunks))
 
     # Channels.
 
@@ -271,13 +287,13 @@ class Winograd(ConvKernel):
             calls = max(calls, min(self.problem.threads, self.units))
         tiles = self.tiles_per_call if self.problem.band_rows else ceil_div(self.tile_count, calls)
         uses = self.block // self.splats
-        multiply = 0.0
+        multiply, chunks = 0.0, ceil_div(self.group_inputs, self.chunk)
         for panel in self.panels:
             vectors = target.vectors(panel.width)
             weights_stay = 4 * terms * panel.width < 0.7 * target.l1
             from_l2 = 4 * panel.width // (uses if weights_stay else 1) + 4 * self.splats
             step = tile_cycles(self.splats, vectors, from_l2=from_l2) * (1.6 if self.narrow else 1)
-            multiply += panel.count * (terms * step + 0.6 * self.splats * vectors + 10)
+            multiply += panel.count * (terms * step + chunks * (0.3 * self.splats * vectors + 4) + 12)
         multiply *= self.spans * self.points * calls * ceil_div(tiles, self.splats)
         scratch_bytes, weight_bytes = 4 * self.scratch_floats, 4 * self.transformed_floats
         passes = calls * ceil_div(tiles, self.block)
@@ -297,6 +313,7 @@ class Winograd(ConvKernel):
             "READ_W": min(image.shape[3], x.axis.position(x.outputs - 1, x.axis.kernel - 1) + 1),
             "GROUP_IN": self.group_inputs,
             "GROUP_OUT": self.group_outputs,
+            "CHUNK": self.chunk,
             "TILE_H": self.height,
             "TILE_W": self.width,
             "POINTS_H": y.transform.size,

@@ -8,6 +8,7 @@ from layergen.passes.hoist import hoist_elementwise
 from layergen.passes.merge import merge_elementwise
 from layergen.passes.movement import simplify_movement
 from layergen.passes.padding import fold_padding
+from layergen.passes.whole_windows import reduce_whole_windows
 
 __all__ = ["optimize"]
 
@@ -15,6 +16,7 @@ __all__ = ["optimize"]
 def optimize(graph: Graph) -> Graph:
     editor = Editor(simplify_movement(graph.pruned()))
     fold_padding(editor)
+    reduce_whole_windows(editor)
     fold_affine(editor)
     merge_elementwise(editor)
     fuse_epilogues(editor)

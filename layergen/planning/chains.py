@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from layergen.kernels import Kernel
 from layergen.kernels.base import ceil_div, round_up
-from layergen.kernels.costs import L2_RATE
+from layergen.kernels.costs import L2_RATE, L3_RATE
 from layergen.kernels.view import View
 from layergen.ops import Axis
 from layergen.planning.choice import Chooser, busiest_share, cost
@@ -60,6 +60,14 @@ def _row_floats(view: View) -> int:
     return view.shape[1] * view.shape[3]
 
 
+def _unit_rows(steps: Sequence[Step]) -> Iterator[tuple[int, int]]:
+    """For each step: the rows that it likes to compute at once, and how many it computes for one of the last step's."""
+    rate = 1
+    for step in reversed(steps):
+        yield step.kernel.preferred_rows, rate
+        rate *= _reach(step).stride
+
+
 def _chains(steps: Sequence[Step], chooser: Chooser) -> Iterator[tuple[float, Stage]]:
     floats_per_row, rate = _row_floats(steps[-1].outputs[0].view), 1
     for step in reversed(steps):
@@ -67,6 +75,9 @@ def _chains(steps: Sequence[Step], chooser: Chooser) -> Iterator[tuple[float, St
         floats_per_row += rate * sum(_row_floats(place.view) for place in step.inputs[:1])
     height = steps[-1].outputs[0].view.shape[2]
     bands = {min(height, max(1, int(share * chooser.target.l2 / 4 / floats_per_row))) for share in BAND_SHARES}
+    bands |= {
+        min(height, ceil_div(rows, rate_at)) for rows, rate_at in _unit_rows(steps) if rows > min(bands) * rate_at
+    }
     for band in sorted(bands):
         stage = _chain(steps, band, chooser)
         if stage and not any(
@@ -138,5 +149,5 @@ def _chain_cost(stage: Stage, chooser: Chooser) -> float:
             kept = max(0, rows.reach.extent - rows.reach.stride)
             cycles += share * turns * 2 * kept * 4 * _row_floats(step.inputs[0].view) / L2_RATE
         halo = halo * rows.reach.stride + max(0, rows.reach.extent - rows.reach.stride)
-    overflow = min(1.0, max(0.0, 4 * stage.scratch_floats / chooser.target.l2 - 0.8))
-    return cycles * (1 + 0.15 * overflow)
+    spilled = min(1.0, max(0.0, 4 * stage.scratch_floats / chooser.target.l2 - 0.6))
+    return cycles + share * spilled * 0.5 * sum(4 * link.view.size for link in stage.links) / L3_RATE

@@ -9,8 +9,9 @@ from layergen.errors import SpecError
 from layergen.graph import Graph
 from layergen.kernels import Kernel
 from layergen.kernels.base import round_up
+from layergen.kernels.convolution import likely_packed_bytes
 from layergen.kernels.view import CHANNELS_LAST, View
-from layergen.ops import Shape
+from layergen.ops import Conv, Shape
 from layergen.planning.chains import form_stages
 from layergen.planning.choice import Choices, Chooser
 from layergen.planning.lowering import lower
@@ -122,7 +123,8 @@ def make_plan(
         raise SpecError(f"algorithm is {algorithm!r}; expected None, {' or '.join(map(repr, FAMILIES))}")
     work = sum(node.flops + FLOPS_PER_ELEMENT * sum(t.size for t in node.inputs) for node in graph.nodes)
     threads = max(1, min(threads, work // FLOPS_PER_THREAD))
-    chooser = Chooser(target, threads, 4 * sum(tensor.size for tensor in graph.constants()), algorithm, choices or {})
+    weights = sum(likely_packed_bytes(n.op, n.inputs[1].size) for n in graph.nodes if isinstance(n.op, Conv))
+    chooser = Chooser(target, threads, weights, algorithm, choices or {})
     inputs, outputs = (
         [
             Place.fresh(outer_view(tensor.shape, layout), f"{role}{index}", tensor.dtype)
