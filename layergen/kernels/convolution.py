@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from layergen.kernels.base import Kernel, Problem, ceil_div, image_dimensions
-from layergen.kernels.costs import FMA_LATENCY, L2_RATE, weight_rate
+from layergen.kernels.costs import FMA_LATENCY, L2_RATE, L3_RATE, weight_rate
 from layergen.kernels.view import View
 from layergen.ops import Conv, Window, X
 from layergen.targets import Target
@@ -77,7 +77,7 @@ def tile_shapes(target: Target, most_vectors: int) -> list[tuple[int, int]]:
 def tile_cycles(splats: int, vectors: int, *, split_loads: bool = False, from_l2: int = 0) -> float:
     """For one step of a register tile's sum, which reads `from_l2` bytes that are not in L1."""
     loads = splats + vectors * (1 + split_loads)
-    return max(splats * vectors / 2, loads / 2, FMA_LATENCY, from_l2 / L2_RATE) + 0.03 * loads + from_l2 / 700
+    return max(splats * vectors / 2, loads / 2, FMA_LATENCY, from_l2 / L3_RATE) + 0.03 * loads + from_l2 / 700
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, Self
 
 from layergen.kernels.base import Kernel, Problem, Rows, ceil_div, image_dimensions, round_up
 from layergen.kernels.convolution import (
@@ -23,7 +23,7 @@ from layergen.kernels.convolution import (
     window_dimensions,
 )
 from layergen.kernels.costs import expression_cycles
-from layergen.kernels.view import CHANNELS_LAST, PLANAR, View
+from layergen.kernels.view import View
 from layergen.ops import Conv, Window
 
 AXES = {"channels": 1, "pixels": 3}
@@ -91,11 +91,14 @@ class Direct(ConvKernel):
             return self.image.planar and self.window.x.stride == 1
         return self.image.channels_last or self.image.planar
 
-    def _schedules(self) -> Iterator[Direct]:
+    def _tilings(self) -> Iterator[Self]:
         width, lanes = self.epilogue.result.shape[3], self.target.lanes
         scalars, floats = (width, self.group_outputs) if self.along == "channels" else (self.group_outputs, width)
         for most, vectors in tile_shapes(self.target, ceil_div(floats, lanes)):
-            tiled = replace(self, splats=ceil_div(scalars, ceil_div(scalars, most)), vectors=vectors)
+            yield replace(self, splats=ceil_div(scalars, ceil_div(scalars, most)), vectors=vectors)
+
+    def _schedules(self) -> Iterator[Direct]:
+        for tiled in self._tilings():
             for parts in {1, min(self.problem.threads, tiled.all_panels)}:
                 yield from (replace(tiled, band=band, parts=parts) for band in tiled._bands())
 
@@ -128,6 +131,11 @@ class Direct(ConvKernel):
     @property
     def grain(self) -> int:
         return self.target.lanes if self.along == "pixels" else 1
+
+    @property
+    def ragged(self) -> bool:
+        """Whether a row ends in part of a vector."""
+        return self.epilogue.result.shape[3] % self.grain != 0
 
     @cached_property
     def row_grains(self) -> int:
@@ -198,16 +206,19 @@ class Direct(ConvKernel):
         """A band of the input with its padding written out, so that no tile has a border."""
         if not self.window.padded and self.along == "channels":
             return None
-        y, x = self.window
-        channels = self.image.shape[1]
-        height = 1 if self.flat else (self.band - 1) * y.stride + y.extent
-        outputs = self.grain * (self.band * self.tile_grains if self.flat else self.row_grains)
-        width = (outputs - 1) * x.stride + x.extent
+        if self.flat:
+            return self._staging(1, self.band * self.tile_grains)
+        return self._staging((self.band - 1) * self.window.y.stride + self.window.y.extent, self.row_grains)
+
+    def _staging(self, height: int, grains: int) -> View:
+        """Room for that many input rows, wide enough for that many grains of output. Rows start at whole vectors."""
+        channels, x = self.image.shape[1], self.window.x
+        width = (grains * self.grain - 1) * x.stride + x.extent
         if not self.staged_in_planes:
-            return View.dense((1, channels, height, width), CHANNELS_LAST)
+            return View((1, channels, height, width), (0, 1, round_up(width * channels, self.target.lanes), channels))
         pitch = round_up(width, self.target.lanes)
         plane = pitch * height + (16 if pitch * height % 128 == 0 else 0)  # off a power of two, to spread over L1
-        return replace(View.dense((1, channels, height, width), PLANAR), strides=(0, plane, pitch, 1))
+        return View((1, channels, height, width), (0, plane, pitch, 1))
 
     @property
     def staged_in_planes(self) -> bool:
@@ -241,12 +252,13 @@ class Direct(ConvKernel):
     def ahead(self) -> int:
         return self.prefetch_step(self.panels[0].width, self.band_tiles)
 
-    def estimate(self) -> float:
-        target, source = self.target, self.staged or self.image
-        band_pixels = self.band_tiles * self.tile_grains * self.grain
-        band_bytes = 4 * band_pixels * self.group_inputs * self.window.y.stride * self.window.x.stride
-        finishing = 1 + len(self.epilogue.extras) + expression_cycles(self.op.epilogue)
-        row_cycles = 0.0
+    @property
+    def _finishing_cycles(self) -> float:
+        return 0.6 + len(self.epilogue.extras) + 0.6 * expression_cycles(self.op.epilogue)
+
+    def _row_cycles(self, band_bytes: int, finishing: float, overhead: float) -> float:
+        """For every tile of a row, given the cycles that finish one accumulator and those that each tile adds."""
+        target, source, cycles = self.target, self.staged or self.image, 0.0
         for panel in self.panels:
             weights_stay = 4 * self.depth * panel.width < target.l1 and self.band_tiles > 1
             for tile, count in zip(self.tiles(panel), (self.wide_tiles, self.row_tiles - self.wide_tiles)):
@@ -256,9 +268,16 @@ class Direct(ConvKernel):
                     from_l2 += input_bytes // self.window.x.kernel
                 split = self.along == "pixels" and self.window.x.kernel > 1
                 step = tile_cycles(tile.splats, tile.vectors, split_loads=split, from_l2=from_l2)
-                row_cycles += panel.count * count * (self.depth * step + tile.splats * tile.vectors * finishing + 20)
-        batch, _, height, _ = self.epilogue.result.shape
-        cycles = batch * height * self.op.groups * row_cycles
+                cycles += (
+                    panel.count * count * ((self.depth - 1) * step + tile.splats * tile.vectors * finishing + overhead)
+                )
+        return self.op.groups * cycles
+
+    def estimate(self) -> float:
+        target, (batch, _, height, _) = self.target, self.epilogue.result.shape
+        band_pixels = self.band_tiles * self.tile_grains * self.grain
+        band_bytes = 4 * band_pixels * self.group_inputs * self.window.y.stride * self.window.x.stride
+        cycles = batch * height * self._row_cycles(band_bytes, self._finishing_cycles, 20)
         bands = batch * ceil_div(self.strips_per_image, self.band)
         if self.staged:
             runs = prod(self.staged.shape[1:3]) if self.staged_in_planes else self.staged.shape[2]

@@ -29,7 +29,7 @@ from layergen.ops import Axis, Conv
 
 NOISE_LIMIT = 66  # of `noise`; the worst errors measured there are under half of the 5e-5 that is promised
 LONGEST_STRIDE = 4
-CHUNK_TERMS = 80  # summed in registers before they join the total; shorter sums round less
+CHUNK_TERMS = 80  # the longest sum in registers at that limit; shorter sums round less
 TILINGS_KEPT = 5  # tile sizes that get the full estimate
 FETCH_DISTANCE = 4096  # floats; the least by which prefetches run ahead of the weights in use
 
@@ -76,6 +76,7 @@ class Winograd(ConvKernel):
 
     algorithm = "winograd"
     family = "winograd"
+    hides_traffic = 0.4
 
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator[Kernel[Any]]:
@@ -88,7 +89,7 @@ class Winograd(ConvKernel):
         ):
             return
         outlines = [cls(problem, height, width, 1, 1, 1, 1) for height, width in product(*map(output_sizes, taps))]
-        accurate = [outline for outline in outlines if outline.noise <= NOISE_LIMIT]
+        accurate = [outline for outline in outlines if outline.accurate]
         for outline in sorted(accurate, key=cls._rough_cycles)[:TILINGS_KEPT]:
             yield from outline._schedules()
 
@@ -102,7 +103,7 @@ class Winograd(ConvKernel):
                 splats = min(share, min(fitting, key=lambda n: round_up(share, n) * tile_cycles(n, vectors) / n))
                 tiled = replace(self, splats=splats, vectors=vectors, parts=parts)
                 tile_bytes = 4 * self.points * (self.depth + vectors * target.lanes)
-                limits = {target.l2 // divisor // tile_bytes for divisor in (1, 2, 6)}
+                limits = {target.l2 // divisor // tile_bytes for divisor in (1, 2, 6)} | {2 * splats}
                 blocks = {round_up(ceil_div(share, ceil_div(share, max(limit, splats))), splats) for limit in limits}
                 yield from (replace(tiled, block=block) for block in blocks)
 
@@ -132,7 +133,8 @@ class Winograd(ConvKernel):
     @property
     def tiles_per_call(self) -> int:
         if self.problem.band_rows:
-            return max(1, self.problem.band_rows // self.height) * self.tilings[1].count
+            rows, uneven = divmod(self.problem.band_rows, self.height)
+            return (1 if uneven else rows) * self.tilings[1].count  # uneven turns share only a row's factors
         return self.tile_count
 
     @property
@@ -153,15 +155,20 @@ class Winograd(ConvKernel):
 
     @property
     def noise(self) -> float:
-        """How many times the transforms amplify the rounding error of a sum, which chunks keep about constant."""
+        """How many times the transforms amplify the rounding error of a sum."""
         y, x = self.tilings
-        return y.transform.noise * x.transform.noise * max(1, self.group_inputs / self.chunk / 24) ** 0.5
+        return y.transform.noise * x.transform.noise
+
+    @property
+    def accurate(self) -> bool:
+        """Very many chunks add rounding of their own."""
+        return self.noise * max(1, self.group_inputs / self.chunk / 24) ** 0.5 <= NOISE_LIMIT
 
     @cached_property
     def chunk(self) -> int:
         """How many input channels are summed in registers."""
         y, x = self.tilings
-        chunks = ceil_div(self.group_inputs * y.phases * x.phases, CHUNK_TERMS)
+        chunks = ceil_div(self.group_inputs * y.phases * x.phases, int(CHUNK_TERMS * NOISE_LIMIT / self.noise))
         even = [count for count in range(chunks, 2 * chunks) if self.group_inputs % count == 0]
         return self.group_inputs if self.narrow else ceil_div(self.group_inputs, min(even, default=chunks))
 
@@ -268,10 +275,10 @@ class Winograd(ConvKernel):
         down, across = y.transform, x.transform
         operations = down.size * across.input_operations + across.size * down.input_operations
         vectors = y.phases * x.phases // self.run_pixels * self.target.vectors(self.run_pixels * self.in_channels)
-        inward = vectors * (0.35 * operations + 2.2 * self.points + 25)
+        inward = vectors * (0.25 * operations + 1.6 * self.points + 20)
         operations = across.size * down.output_operations + self.height * across.output_operations
         finishing = 1.2 + len(self.epilogue.extras) + expression_cycles(self.op.epilogue)
-        outward = 0.35 * operations + 1.2 * self.points + self.height * self.width * finishing + 25
+        outward = 0.25 * operations + 0.8 * self.points + self.height * self.width * finishing + 25
         return inward, self.spans * self.span_vectors * outward
 
     def _rough_cycles(self) -> float:
@@ -293,14 +300,14 @@ class Winograd(ConvKernel):
             weights_stay = 4 * terms * panel.width < 0.7 * target.l1
             from_l2 = 4 * panel.width // (uses if weights_stay else 1) + 4 * self.splats
             step = tile_cycles(self.splats, vectors, from_l2=from_l2) * (1.6 if self.narrow else 1)
-            multiply += panel.count * (terms * step + chunks * (0.3 * self.splats * vectors + 4) + 12)
+            multiply += panel.count * (terms * step + chunks * (0.4 * self.splats * vectors + 10) + 6)
         multiply *= self.spans * self.points * calls * ceil_div(tiles, self.splats)
         scratch_bytes, weight_bytes = 4 * self.scratch_floats, 4 * self.transformed_floats
         passes = calls * ceil_div(tiles, self.block)
         multiply = self.with_weight_traffic(multiply, passes, weight_bytes / self.parts + scratch_bytes)
         inward, outward = self._transform_cycles()
         spill = min(1.0, max(0.0, scratch_bytes / target.l2 - 0.5))
-        return multiply * (1 + 0.15 * spill) + self.tile_count * (self.parts * inward + outward) * (1 + spill)
+        return multiply * (1 + 0.06 * spill) + self.tile_count * (self.parts * inward + outward) * (1 + 0.6 * spill)
 
     def dimensions(self) -> dict[str, int]:
         image, (y, x), panel = self.problem.inputs[0], self.tilings, self.panels[0]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from math import gcd
 
 from layergen.kernels import Kernel
 from layergen.kernels.base import ceil_div, round_up
@@ -75,9 +76,8 @@ def _chains(steps: Sequence[Step], chooser: Chooser) -> Iterator[tuple[float, St
         floats_per_row += rate * sum(_row_floats(place.view) for place in step.inputs[:1])
     height = steps[-1].outputs[0].view.shape[2]
     bands = {min(height, max(1, int(share * chooser.target.l2 / 4 / floats_per_row))) for share in BAND_SHARES}
-    bands |= {
-        min(height, ceil_div(rows, rate_at)) for rows, rate_at in _unit_rows(steps) if rows > min(bands) * rate_at
-    }
+    rows, rate = max(_unit_rows(steps))
+    bands = {min(height, round_up(band, rows // gcd(rows, rate))) for band in bands}
     for band in sorted(bands):
         stage = _chain(steps, band, chooser)
         if stage and not any(

@@ -34,7 +34,7 @@ def cost(kernel: Kernel) -> float:
     further = [view for index, view in enumerate(problem.inputs) if index and index not in kernel.packed_inputs]
     moved = sum(problem.outer_bytes) + 4 * sum(view.size for view in (*further, *problem.outputs[1:]))
     traffic = traffic_cycles(moved / problem.threads, problem.target) * problem.threads
-    overlapped = max(kernel.cycles, traffic) + 0.3 * min(kernel.cycles, traffic)
+    overlapped = kernel.cycles + traffic - kernel.hides_traffic * min(kernel.cycles, traffic)
     return overlapped * busiest_share(kernel.units, problem.threads)
 
 

@@ -51,7 +51,7 @@ static inline unsigned mask_bits(vec_mask mask)
     return (unsigned)((mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8));
 }
 
-static inline vec vec_select(vec_mask mask, vec then, vec otherwise)
+static inline __attribute__((unused)) vec vec_select(vec_mask mask, vec then, vec otherwise)
 {
     return (vec)((mask & (ivec)then) | (~mask & (ivec)otherwise));
 }

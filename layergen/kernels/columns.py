@@ -1,0 +1,115 @@
+"""Winograd down the columns only, for layers with too few input or output channels to pay for the full transform.
+
+The input transform then runs along whole rows, whatever the layout, and the products never leave L1.
+Across a row it is the direct algorithm, whose tiles it shares.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from layergen.kernels.base import Rows, ceil_div
+from layergen.kernels.direct import LONGEST_SUM, Direct
+from layergen.kernels.toom_cook import Transform, output_sizes, transform
+from layergen.kernels.view import View
+
+FEW_CHANNELS = 16
+MOST_POINTS = 8
+
+
+@dataclass(frozen=True)
+class Columns(Direct):
+    """A unit is `height` output rows. Its `band` counts the tiles that are transformed together."""
+
+    height: int = 1
+
+    algorithm = "columns"
+    family = "winograd"
+
+    @property
+    def fits(self) -> bool:
+        y, image = self.window.y, self.image
+        return (
+            super().fits
+            and (y.stride, y.dilation) == (1, 1)
+            and 1 < y.kernel < MOST_POINTS
+            and min(self.group_inputs, self.group_outputs) <= FEW_CHANNELS
+            and self.group_inputs * self.window.x.kernel <= LONGEST_SUM // 4
+            and (self.staged_in_planes or image.strides[3] == image.shape[1])
+        )
+
+    def _schedules(self) -> Iterator[Direct]:
+        rows, taps = self.problem.band_rows or self.epilogue.result.shape[2], self.window.y.kernel
+        sizes = [size for size in output_sizes(taps) if size + taps - 1 <= MOST_POINTS]
+        height = min(sizes, key=lambda size: ceil_div(rows, size) * (size + taps - 1))
+        for tiled in self._tilings():
+            tile_bytes = 4 * replace(tiled, height=height).scratch_floats
+            most = max(1, self.target.l2 // 3 // tile_bytes)
+            yield replace(tiled, height=height, band=ceil_div(tiled.row_tiles, ceil_div(tiled.row_tiles, most)))
+
+    @property
+    def transform(self) -> Transform:
+        return transform(self.height, self.window.y.kernel)
+
+    @property
+    def strips_per_image(self) -> int:
+        return ceil_div(self.epilogue.result.shape[2], self.height)
+
+    @property
+    def band_tiles(self) -> int:
+        return self.band
+
+    @property
+    def rows(self) -> Rows:
+        return Rows(self.height, self.window.y)
+
+    @property
+    def preferred_rows(self) -> int:
+        return self.height
+
+    @cached_property
+    def staged(self) -> View:
+        return self._staging(self.transform.size, self.band * self.tile_grains)
+
+    @property
+    def terms(self) -> int:
+        """Of the sum at one point."""
+        return self.group_inputs * self.window.x.kernel
+
+    @property
+    def depth(self) -> int:
+        return 1 + self.transform.size * self.terms
+
+    @property
+    def packed_floats(self) -> int:
+        """The panels, then the plain weights."""
+        return self.op.groups * self.group_floats + self.problem.inputs[1].size
+
+    @property
+    def ahead(self) -> int:
+        return 0
+
+    def estimate(self) -> float:
+        points, image = self.transform.size, self.image
+        finishing = self.height * (0.5 + self._finishing_cycles) + points + 0.25 * self.transform.output_operations
+        row = self._row_cycles(4 * self.scratch_floats, finishing, 20 + 8 * points)
+        staging = self.target.vectors(self.scratch_floats) * (2.5 + 0.25 * self.transform.input_operations / points)
+        return image.shape[0] * self.strips_per_image * (row + ceil_div(self.row_tiles, self.band) * staging)
+
+    def dimensions(self) -> dict[str, int]:
+        return super().dimensions() | {
+            "TILE_H": self.height,
+            "POINTS": self.transform.size,
+            "PLAIN_WEIGHTS": self.op.groups * self.group_floats,
+        }
+
+    def describe(self) -> str:
+        return (
+            f"Winograd F({self.height}, {self.window.y.kernel}) down the columns, vectors along {self.along}, "
+            f"tiles of {self.tile_grains * self.grain} pixels by {self.panels[0].channels} channels"
+        )
+
+
+ALGORITHMS = [Columns]
