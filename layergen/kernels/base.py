@@ -133,6 +133,11 @@ class Kernel(ABC, Generic[OpT]):
         return 1
 
     @property
+    def shares_channels(self) -> bool:
+        """Whether threads take different channels of the same pixels."""
+        return self.schedule.get("parts", 1) > 1
+
+    @property
     def exact(self) -> bool:
         """Whether it only selects and moves values. A program of such steps leaves subnormals alone."""
         return False

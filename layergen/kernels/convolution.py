@@ -128,13 +128,13 @@ class ConvKernel(Kernel[Conv]):
         """Bytes a cycle at which the weights arrive the first time."""
         others = self.problem.all_weight_bytes - likely_packed_bytes(self.op, self.problem.inputs[1].size)
         working_set = others + 4 * self.streamed_floats
-        return weight_rate(working_set, self.target)
+        return weight_rate(working_set, self.target, self.problem.threads)
 
     def with_weight_traffic(self, cycles: float, passes: int, working_set: float) -> float:
         """Adds what prefetching cannot hide of reading the weights `passes` times."""
         weight_bytes = 4 * self.streamed_floats
         cold = weight_bytes / self.cold_rate if self.cold_rate < L2_RATE else 0
-        warm_rate = weight_rate(working_set, self.target)
+        warm_rate = weight_rate(working_set, self.target, self.problem.threads)
         warm = weight_bytes / warm_rate if warm_rate < L2_RATE else 0
 
         def overlapped(traffic: float) -> float:

@@ -11,6 +11,7 @@ L2_RATE = 40.0  # bytes a cycle
 L3_RATE = 26.0
 PREFETCH_RATE = 17.0
 MEMORY_RATE = 8.5
+EXCHANGE_RATE = 4.0  # from another core's cache
 FMA_LATENCY = 4
 
 CHEAP_FUNCTIONS = {"add", "sub", "mul", "neg", "abs", "relu", "floor", "ceil", "round", "trunc"}
@@ -25,10 +26,10 @@ def stream_rate(working_set: float, target: Target) -> float:
     return 1 / ((1 - missing) / L3_RATE + missing / MEMORY_RATE)
 
 
-def weight_rate(working_set: float, target: Target) -> float:
+def weight_rate(working_set: float, target: Target, threads: int) -> float:
     """The same for weights that software prefetches between multiplications, which is slower beyond L2."""
     rate = stream_rate(working_set, target)
-    return rate if rate == L2_RATE else min(PREFETCH_RATE, rate)
+    return rate if rate == L2_RATE else min(PREFETCH_RATE, rate / threads**0.5)
 
 
 def traffic_cycles(moved: float, target: Target) -> float:

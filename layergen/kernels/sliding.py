@@ -99,6 +99,7 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
             most = max(1, (spare - y.extent) // y.stride + 1, 4 if y.kernel > 5 else 1)
         rows = self.problem.band_rows or outputs
         heights = {ceil_div(rows, ceil_div(rows, max(1, min(limit, most)))) for limit in (2, 4, 8, 14, most)}
+        heights.add(ceil_div(rows, round_up(ceil_div(rows, most), self.problem.threads)))
         if not isinstance(self.op, Conv) and y.stride == 1 and rows <= spare:
             heights.add(rows)
         return heights
@@ -184,6 +185,11 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
     @property
     def rows(self) -> Rows | None:
         return Rows(self.tile_rows, self.window.y) if self.problem.band_rows else None
+
+    @property
+    def shares_channels(self) -> bool:
+        groups, threads = self.image.shape[0] * self.row_groups, self.problem.threads
+        return self.along == "channels" and groups < 4 * threads and groups % threads != 0
 
     @property
     def packed_inputs(self) -> range:

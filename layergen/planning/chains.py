@@ -17,7 +17,7 @@ from layergen.planning.steps import Buffer, Place, Step
 
 LONGEST_CHAIN = 5
 BAND_SHARES = (1 / 10, 1 / 3)  # of L2, for the rows that one turn of a chain reads and writes
-SMALLEST_LINK = 1 / 4  # of L2, for each thread; a smaller tensor stays in cache anyway
+SMALLEST_LINK = 1 / 4  # of L2; a smaller tensor stays in cache anyway
 
 
 def form_stages(steps: list[Step], chooser: Chooser) -> list[Stage]:
@@ -48,7 +48,7 @@ def _linkable(writer: Step, reader: Step, uses: Counter[Buffer], chooser: Choose
         and uses[link.buffer] == 2
         and all(len(place.view.shape) == 4 for place in (*writer.inputs[:1], link, reader.outputs[0]))
         and (link.view.channels_last or link.view.planar)
-        and 4 * link.view.size > SMALLEST_LINK * chooser.target.l2 * chooser.threads
+        and 4 * link.view.size > SMALLEST_LINK * chooser.target.l2
     )
 
 

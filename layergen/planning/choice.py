@@ -7,7 +7,7 @@ from typing import Any
 
 from layergen.kernels import Kernel, Problem, algorithms
 from layergen.kernels.base import ceil_div
-from layergen.kernels.costs import traffic_cycles
+from layergen.kernels.costs import EXCHANGE_RATE, traffic_cycles
 from layergen.kernels.view import View
 from layergen.ops import Conv, Op
 from layergen.targets import Target
@@ -33,8 +33,10 @@ def cost(kernel: Kernel) -> float:
     problem = kernel.problem
     further = [view for index, view in enumerate(problem.inputs) if index and index not in kernel.packed_inputs]
     moved = sum(problem.outer_bytes) + 4 * sum(view.size for view in (*further, *problem.outputs[1:]))
-    traffic = traffic_cycles(moved / problem.threads, problem.target) * problem.threads
+    traffic = traffic_cycles(moved, problem.target) * problem.threads**0.5  # threads share the way there
     overlapped = kernel.cycles + traffic - kernel.hides_traffic * min(kernel.cycles, traffic)
+    if kernel.shares_channels:  # its neighbours share rows, so most of each tensor changes cores
+        overlapped += moved * (1 - 1 / problem.threads) / EXCHANGE_RATE
     return overlapped * busiest_share(kernel.units, problem.threads)
 
 

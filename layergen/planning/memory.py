@@ -8,6 +8,8 @@ from layergen.planning.steps import Buffer
 from layergen.signature import ALIGNMENT
 
 LINE_FLOATS = ALIGNMENT // 4
+ALLOWED_SLACK = 1.19
+MOST_CENTRES = 16
 
 
 @dataclass(frozen=True)
@@ -24,25 +26,44 @@ class Block:
         return self.offset + round_up(self.buffer.floats, LINE_FLOATS)
 
 
-def plan_arena(touched: Sequence[Iterable[Buffer]]) -> list[Block]:
-    """Largest first, each in the lowest gap that is free for its whole life. `touched` has an entry for each stage."""
+def plan_arena(touched: Sequence[Iterable[Buffer]], threads: int) -> list[Block]:
+    """`touched` has an entry for each stage.
+
+    Threads share a tensor by rows, and a line that another core wrote last is slow to write. So with several threads
+    buffers are centred on one another where that takes little room: each half then stays with the same threads.
+    """
     lives: dict[Buffer, tuple[int, int]] = {}
     for stage, buffers in enumerate(touched):
         for buffer in buffers:
             if buffer.space == "arena":
                 lives[buffer] = (lives.get(buffer, (stage,))[0], stage)
+    tight = _place(lives, len(touched), centring=False)
+    if threads == 1:
+        return tight
+    centred = _place(lives, len(touched), centring=True)
+    return centred if arena_floats(centred) <= max(arena_floats(tight), ALLOWED_SLACK * peak_floats(tight)) else tight
+
+
+def _place(lives: dict[Buffer, tuple[int, int]], stages: int, *, centring: bool) -> list[Block]:
+    """Largest first, each around an earlier one's centre or else in the lowest gap that is free for its whole life."""
     blocks = []
-    alive: list[list[Block]] = [[] for _ in touched]
+    centres: list[int] = []
+    alive: list[list[Block]] = [[] for _ in range(stages)]
     for buffer, (first, last) in sorted(lives.items(), key=lambda item: -item[0].floats):
-        offset = 0
-        for other in sorted({block for stage in alive[first : last + 1] for block in stage}, key=lambda b: b.offset):
-            if offset + buffer.floats <= other.offset:
-                break
-            offset = max(offset, other.end)
+        others = sorted({block for stage in alive[first : last + 1] for block in stage}, key=lambda b: b.offset)
+        half = buffer.floats // 2 // LINE_FLOATS * LINE_FLOATS
+        starts = [centre - half for centre in centres[:MOST_CENTRES] if centring] + [0, *(b.end for b in others)]
+        offset = next(s for s in starts if all(s + buffer.floats <= b.offset or b.end <= s for b in others))
+        if offset + half not in centres[:MOST_CENTRES]:
+            centres.append(offset + half)
         blocks.append(Block(buffer, offset, first, last))
         for stage_blocks in alive[first : last + 1]:
             stage_blocks.append(blocks[-1])
     return blocks
+
+
+def arena_floats(blocks: Sequence[Block]) -> int:
+    return max((block.end for block in blocks), default=0)
 
 
 def peak_floats(blocks: Sequence[Block]) -> int:

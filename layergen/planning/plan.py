@@ -15,7 +15,7 @@ from layergen.ops import Conv, Shape
 from layergen.planning.chains import form_stages
 from layergen.planning.choice import Choices, Chooser
 from layergen.planning.lowering import lower
-from layergen.planning.memory import LINE_FLOATS, Block, peak_floats, plan_arena
+from layergen.planning.memory import LINE_FLOATS, Block, arena_floats, peak_floats, plan_arena
 from layergen.planning.stages import Stage
 from layergen.planning.steps import Buffer, Place, Step
 from layergen.targets import Target
@@ -55,7 +55,7 @@ class Plan:
     @cached_property
     def arena(self) -> list[Block]:
         touched = [[p.buffer for step in stage.steps for p in (*step.inputs, *step.outputs)] for stage in self.stages]
-        return plan_arena(touched)
+        return plan_arena(touched, self.threads)
 
     @cached_property
     def packed(self) -> dict[Step | Buffer, int]:
@@ -81,7 +81,7 @@ class Plan:
 
     @property
     def arena_bytes(self) -> int:
-        return 4 * max((block.end for block in self.arena), default=0)
+        return 4 * arena_floats(self.arena)
 
     @property
     def peak_live_bytes(self) -> int:
