@@ -9,7 +9,7 @@ import numpy as np
 from layergen import ops
 from layergen.graph import Builder
 from layergen.ops import Axis, Window, X, Y, call
-from layergen.planning import chains, choice, lowering
+from layergen.planning import chains, choice, layouts
 
 CHANNELS = [1, 2, 3, 4, 5, 8, 15, 16, 17, 24, 33, 48, 70]
 
@@ -24,7 +24,7 @@ def preferring(algorithm, seed=0, *, chained=False):
 
     with (
         mock.patch.object(choice, "cost", cost),
-        mock.patch.object(lowering, "cost", cost),
+        mock.patch.object(layouts, "cost", cost),
         mock.patch.multiple(
             chains,
             SMALLEST_LINK=0 if chained else float("inf"),

@@ -130,6 +130,13 @@ class ConvKernel(Kernel[Conv]):
         working_set = others + 4 * self.streamed_floats
         return weight_rate(working_set, self.target, self.problem.threads)
 
+    @property
+    def fetched(self) -> list[bool]:
+        """Whether to prefetch the input, and the output, while multiplying. It pays only if they come from memory."""
+        sizes, l3 = self.problem.outer_bytes, self.target.l3
+        far = sum(sizes) > (l3 / 6 if self.problem.all_weight_bytes > l3 else l3 / 2)
+        return [far and size > sum(sizes) / 8 for size in sizes]
+
     def with_weight_traffic(self, cycles: float, passes: int, working_set: float) -> float:
         """Adds what prefetching cannot hide of reading the weights `passes` times."""
         weight_bytes = 4 * self.streamed_floats

@@ -287,6 +287,9 @@ class Direct(ConvKernel):
         passes = max(bands, 1 if self.parts > 1 else min(self.problem.threads, self.units))
         return self.with_weight_traffic(cycles, passes, 4 * self.packed_floats / self.parts + band_bytes)
 
+    def _next_band(self, view: View) -> int:
+        return max(2, self.band) * self.tile_grains * view.strides[3] if self.flat else self.band * view.strides[2]
+
     def dimensions(self) -> dict[str, int]:
         source = self.staged or self.image
         return {
@@ -309,6 +312,8 @@ class Direct(ConvKernel):
             "GROUP_FLOATS": self.group_floats,
             "DEPTH": self.depth,
             "AHEAD": self.ahead,
+            "NEXT_IN": self._next_band(self.image) * self.window.y.stride,
+            "NEXT_OUT": 2 * self.tile_grains * self.epilogue.result.strides[3],
         }
 
     def describe(self) -> str:

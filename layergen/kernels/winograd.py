@@ -261,12 +261,6 @@ class Winograd(ConvKernel):
     def ahead(self) -> int:
         return self.prefetch_step(self.panels[0].width, self.block // self.splats)
 
-    @property
-    def fetched(self) -> list[bool]:
-        """Whether to prefetch the next block's input, and its output, while multiplying. It pays only from memory."""
-        sizes = self.problem.outer_bytes
-        return [sum(sizes) > self.target.l3 / 2 and size > sum(sizes) / 8 for size in sizes]
-
     # Cost.
 
     def _transform_cycles(self) -> tuple[float, float]:

@@ -9,7 +9,7 @@ from layergen.kernels import Kernel, Problem, algorithms
 from layergen.kernels.base import ceil_div
 from layergen.kernels.costs import EXCHANGE_RATE, traffic_cycles
 from layergen.kernels.view import View
-from layergen.ops import Conv, Op
+from layergen.ops import Conv, Elementwise, Expr, Op
 from layergen.targets import Target
 
 Choices = Mapping[str, Mapping[str, Any]]  # from `problem_key` to `choice_of`; plain JSON
@@ -68,6 +68,10 @@ class Chooser:
 
     def best(self, problem: Problem) -> Kernel | None:
         return next(iter(self.ranked(problem)), None)
+
+    def mapper(self, expr: Expr, sources: tuple[View, ...], destination: View) -> Kernel:
+        """The kernel for an element-wise formula, a copy or a fill. There is one for any layout."""
+        return self.ranked(self.problem(Elementwise(expr, destination.shape), sources, (destination,)))[0]
 
     def off_family(self, kernel: Kernel) -> bool:
         """Whether `algorithm=` asked for another kind of convolution."""

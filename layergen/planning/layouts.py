@@ -1,0 +1,87 @@
+"""Picks a node's kernel together with the layouts of its tensors, looking ahead to what their readers will pay."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from itertools import product
+
+from layergen import ops
+from layergen.graph import Graph, Node, Tensor
+from layergen.kernels import Kernel
+from layergen.kernels.view import View
+from layergen.ops.movement import Movement
+from layergen.planning.choice import Chooser, cost
+from layergen.planning.homes import inner_view
+from layergen.planning.steps import Place
+
+
+class Layouts:
+    def __init__(self, graph: Graph, homes: dict[Tensor, Place], chooser: Chooser) -> None:
+        self.homes, self.chooser = homes, chooser
+        # For each dense layout of an image: how many more cycles its readers, and theirs, take than with the best.
+        self._regrets: defaultdict[Tensor, defaultdict[View, float]] = defaultdict(lambda: defaultdict(float))
+        for node in reversed(graph.nodes):
+            self._note_regrets(node)
+
+    def choose(self, node: Node, given: Sequence[View], at_hand: Sequence[Collection[View]]) -> tuple[float, Kernel]:
+        """The best kernel, and its cost with every copy that it needs. Layouts `at_hand` need none."""
+
+        def total(kernel: Kernel) -> float:
+            cycles = cost(kernel)
+            for source, view, ready in zip(given, kernel.problem.inputs, at_hand):
+                cycles += 0 if view in ready else self._copy_cost(source, view)
+            for tensor, view in zip(node.outputs, kernel.problem.outputs):
+                cycles += self._onward_cost(tensor, view)
+            return cycles
+
+        priced = ((total(kernel), kernel) for kernel in self._options(node, given))
+        return min(priced, key=lambda option: (self.chooser.off_family(option[1]), option[0]))
+
+    def _note_regrets(self, node: Node) -> None:
+        images = [tensor for tensor in node.inputs if tensor.data is None and len(set(_dense(tensor.shape))) > 1]
+        if not images:
+            return
+        totals = [0.0, float("inf")]  # slices and joins are planned for the layout inside a network
+        if not isinstance(node.op, Movement):
+            for index in range(2):
+                given = [_dense(t.shape)[index] if t in images else View.dense(t.shape) for t in node.inputs]
+                totals[index], _ = self.choose(node, given, [{view} for view in given])
+        for tensor in images:
+            views = _dense(tensor.shape)
+            best = views[totals.index(min(totals))]
+            for view, cycles in zip(views, totals):
+                self._regrets[tensor][view] += min((cycles - min(totals)) / len(images), self._copy_cost(view, best))
+
+    def _onward_cost(self, tensor: Tensor, view: View) -> float:
+        if tensor in self.homes:
+            return self._copy_cost(view, self.homes[tensor].view)
+        return self._regrets[tensor][view]
+
+    def _copy_cost(self, source: View, destination: View) -> float:
+        return 0 if source == destination else cost(self.chooser.mapper(ops.X, (source,), destination))
+
+    def _options(self, node: Node, given: Sequence[View]) -> Iterator[Kernel]:
+        """The best kernel for each way of laying out the node's inputs and outputs."""
+        op, shape = node.op, node.outputs[0].shape
+        wanted = tuple(self.homes[t].view if t in self.homes else inner_view(shape) for t in node.outputs)
+        dense = [*_dense(shape), *(View.dense(shape, view.order) for view in given[:1] if not hasattr(op, "window"))]
+        for outputs in dict.fromkeys([wanted, *((view,) * len(node.outputs) for view in dense)]):
+            choices = [list(dict.fromkeys([view, *_dense(view.shape)])) for view in given]
+            if isinstance(op, ops.Elementwise):
+                choices = [[_following(view, outputs[0])] for view in given]
+            elif isinstance(op, ops.Conv):
+                weights, extras = given[1 : op.first_extra], given[op.first_extra :]
+                choices[1:] = [[view] for view in weights] + [[_following(view, outputs[0])] for view in extras]
+            for inputs in product(*choices):
+                if kernel := self.chooser.best(self.chooser.problem(op, inputs, outputs)):
+                    yield kernel
+
+
+def _dense(shape: ops.Shape) -> tuple[View, View]:
+    return inner_view(shape), View.dense(shape)
+
+
+def _following(view: View, output: View) -> View:
+    """`view`, or a dense copy in the output's order if that is needed to read it in whole vectors."""
+    if not output.shape or view.runs_along(output.order[-1]) or not output.runs_along(output.order[-1]):
+        return view
+    return View.dense(view.shape, output.order)
