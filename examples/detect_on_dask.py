@@ -1,6 +1,6 @@
 """Finds the objects in a folder of photos, on a Dask cluster. Prints a line of JSON for each photo.
 
-    pip install "layergen[dask]"
+    pip install ".[dask]"
     python examples/detect_on_dask.py yolov4-tiny.cfg photos/ --names coco.names [--scheduler tcp://HOST:8786]
 
 Workers need layergen and a C compiler, but not the files: the detector travels as its description and weights, and

@@ -1,6 +1,6 @@
 """Takes a photo through the first convolution and max pool of a trained ResNet-18, and prints the C and the speed.
 
-pip install "layergen[examples]"
+pip install ".[examples]"
 python examples/first_layers.py photo.jpg
 """
 
