@@ -1,6 +1,6 @@
 """The instruction sets that C can be written for, described as numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -16,7 +16,8 @@ class Target:
     lanes: int
     registers: int
     features: tuple[str, ...] = ()  # as __builtin_cpu_supports and the target pragma spell them
-    spare_adders: bool = False  # whether some of its CPUs (AMD's) can add while all their multipliers are busy
+    # Whether to plan for CPUs (AMD Zen) that can add while all their multipliers are busy. The C runs on others too.
+    spare_adders: bool = field(default=False, compare=False)
     l1: int = 32 * KIB
     l2: int = 512 * KIB
     l3: int = 24 * MIB

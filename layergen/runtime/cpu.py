@@ -2,6 +2,7 @@
 
 import platform
 import re
+from dataclasses import replace
 from pathlib import Path
 
 # NumPy has asked both the CPU and the operating system; /proc/cpuinfo describes the wrong CPU under emulation.
@@ -33,7 +34,8 @@ def runnable_targets() -> list[Target]:
 def resolve_target(name: str) -> Target:
     """The target of this name, whether or not this CPU runs it. "native" is the best that it does."""
     if arguments.choice("target", name, ["native", *TARGETS]) == "native":
-        return runnable_targets()[0]
+        best = runnable_targets()[0]
+        return best if "AMD" in cpu_name() else replace(best, spare_adders=False)
     return TARGETS[name]
 
 

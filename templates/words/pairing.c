@@ -17,32 +17,41 @@ typedef struct {
     float risk;  /* in proportion to the rounding error that it brings to a paired sum */
 } paired_row;
 
-/* Scales count floats into two halves of pairs floats, half apart, and fills those up with zeros. */
-INLINE paired_row prepare_pairs(const float *row, ptrdiff_t count, ptrdiff_t pairs, float *scaled, ptrdiff_t half)
+/* The mean square of count floats. */
+INLINE float mean_square_of(const float *row, ptrdiff_t count)
 {
-    vec squares = vec_zero(), crosses = vec_zero(), cross_squares = vec_zero();
+    vec even = vec_zero(), odd = vec_zero();
+    for (ptrdiff_t k = 0; k < count; k += 2 * LANES) {
+        const int whole = count % (2 * LANES) == 0;
+        const vec first = vec_load_n(row + k, whole ? LANES : lane_count(count - k));
+        const vec second = vec_load_n(displaced(row, k + LANES), whole ? LANES : lane_count(count - k - LANES));
+        even = vec_fma(first, first, even);
+        odd = vec_fma(second, second, odd);
+    }
+    return vec_sum_lanes(vec_add(even, odd)) * (1.0f / (float)count);
+}
+
+/* Scales count floats into two halves of pairs floats, half apart, and fills those up with zeros. */
+INLINE paired_row prepare_pairs(const float *row, ptrdiff_t count, float mean_square, ptrdiff_t pairs, float *scaled,
+    ptrdiff_t half)
+{
+    /* Every other pair has one sign flipped, in inputs and weights alike, so that products of like sign cancel. */
+    const float level = level_of(mean_square);
+    const vec scale = vec_splat(1 / level), flipping = vec_zip_low(scale, vec_neg(scale));
+    vec crosses = vec_zero(), cross_squares = vec_zero();
     for (ptrdiff_t k = 0; k < pairs; k += LANES) {
         const int whole = count % (2 * LANES) == 0;
-        const vec first = vec_load_n(row + k, whole ? LANES : lane_count(pairs - k));
-        const vec second = vec_load_n(displaced(row, pairs + k), whole ? LANES : lane_count(count - pairs - k));
-        squares = vec_add(squares, vec_fma(first, first, vec_mul(second, second)));
-        vec_store(scaled + k, first);
-        vec_store(scaled + half + k, second);
-    }
-    const float mean_square = vec_sum_lanes(squares) * (1.0f / (float)count), level = level_of(mean_square);
-    /* Every other pair has one sign flipped, in inputs and weights alike, so that products of like sign cancel. */
-    const vec scale = vec_splat(1 / level), flipping = vec_zip_low(scale, vec_neg(scale));
-    for (ptrdiff_t k = 0; k < pairs; k += LANES) {
-        const vec first = vec_mul(vec_load(scaled + k), scale), second = vec_mul(vec_load(scaled + half + k), flipping);
+        const vec first = vec_mul(vec_load_n(row + k, whole ? LANES : lane_count(pairs - k)), scale);
+        const vec second = vec_mul(vec_load_n(row + pairs + k, whole ? LANES : lane_count(count - pairs - k)), flipping);
         const vec product = vec_mul(first, second);
         crosses = vec_add(crosses, product);
         cross_squares = vec_fma(product, product, cross_squares);
         vec_store(scaled + k, first);
         vec_store(scaled + half + k, second);
     }
-    const float cross = vec_sum_lanes(crosses);
     /* Products that are few and large, or that fail to cancel, swell the sum and its error beyond the usual. */
+    const float cross = vec_sum_lanes(crosses);
     const float swelling = (cross * cross + vec_sum_lanes(cross_squares)) * (0.5f / (float)count);
-    const float risk = level * (swelling > 1 ? vec_first(vec_sqrt(vec_splat(swelling))) : 1);
+    const float risk = level * vec_first(vec_sqrt(vec_splat(swelling > 1 ? swelling : 1)));
     return (paired_row){level, cross, mean_square < 0x1p100f ? risk : INFINITY};
 }
