@@ -104,7 +104,8 @@ def executable(sources, target, compiler="cc", *, sanitize=False, openmp=False, 
 
     def execute(words, sent=b""):
         done = subprocess.run(words, cwd=folder, input=sent, env=environment, capture_output=True, timeout=300)
-        complaint = done.stderr.decode(errors="replace")[:4000]
+        complaint = done.stderr.decode(errors="replace")
+        complaint = complaint if len(complaint) < 4000 else f"{complaint[:3000]}\n...\n{complaint[-1000:]}"
         assert done.returncode == 0, f"{' '.join(words)} in {folder} ended with {done.returncode}:\n{complaint}"
         return done.stdout
 

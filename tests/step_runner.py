@@ -1,15 +1,14 @@
 """Runs single kernels on strided tensors, outside any plan, in a program whose buffers touch unmapped pages."""
 
 import os
-import subprocess
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from harness import FLAGS, toolchain
+from words import words_executable
 
 from layergen.codegen.steps import render_sections
-from layergen.codegen.vocabulary import render_vocabulary
 from layergen.kernels import Kernel, Problem, algorithms
 from layergen.kernels.view import CHANNELS_LAST, View
 from layergen.targets import TARGETS
@@ -18,23 +17,7 @@ on_every_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGET
 
 UNTOUCHED = np.float32(-12345.0)
 
-PRELUDE = """
-#define _DEFAULT_SOURCE
-#include <math.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <sys/mman.h>
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-#define STEP static __attribute__((noinline))
-#define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
-typedef struct { ptrdiff_t first, last; } range;
-
+RECEIVING = """
 static int at_start;
 STEP float *receive(size_t floats)
 {
@@ -103,7 +86,7 @@ def with_specials(rng, shape):
     return np.where(rng.random(shape) < 0.03, specials, small_integers(rng, shape))
 
 
-def check_kernels(kernels, folder, values=small_integers, **tolerance):
+def check_kernels(kernels, values=small_integers, **tolerance):
     """Compares each kernel with its reference: exactly, unless a tolerance is given."""
     rng = np.random.default_rng(0)
     cases = []
@@ -113,14 +96,15 @@ def check_kernels(kernels, folder, values=small_integers, **tolerance):
         for tensor in inputs:
             tensor.buffer[tensor.cells] = values(rng, tensor.view.shape)
         cases.append(Case(kernel, inputs, outputs))
-    command = _build(cases, folder)
+    sections = render_sections([SimpleNamespace(steps=cases)])
+    functions = RECEIVING + "".join(section.text for section in sections.values())
+    main = "at_start = getchar();\n" + "".join(_call(case, sections[case.kernel].name) for case in cases)
     sent = b"".join(t.buffer.tobytes() for case in cases for t in case.inputs + case.outputs)
-    for arguments in ([], ["at start"]):
-        done = subprocess.run(command + arguments, input=sent, capture_output=True, check=False)
-        assert done.returncode == 0, f"crashed in {cases[done.stderr.count(b'.') - 1].kernel}"
-        received = np.frombuffer(done.stdout, np.float32)
-        for case in cases:
-            received = _compare(case, received, tolerance or {"rtol": 0})
+    with words_executable(kernels[0].target.name, os.environ.get("CC", "cc"), functions, main) as call:
+        for at_start in (False, True):
+            received = np.frombuffer(call(bytes([at_start]) + sent), np.float32)
+            for case in cases:
+                received = _compare(case, received, tolerance or {"rtol": 0})
 
 
 def _compare(case, received, tolerance):
@@ -137,8 +121,8 @@ def _compare(case, received, tolerance):
 
 
 def _call(case, name):
-    """The C that runs a case in three calls, last units first."""
-    lines, arguments = ["fputc('.', stderr);"], []
+    """The C that runs a case in three calls, last units first. It names the step first, in case that crashes."""
+    lines, arguments = [f'fputs("{name}\\n", stderr);'], []
     for index, tensor in enumerate(case.inputs + case.outputs):
         lines.append(f"float *b{index} = receive({tensor.buffer.size});")
         arguments.append(f"(void *)(b{index} + {tensor.origin})")
@@ -151,23 +135,3 @@ def _call(case, name):
     for index, tensor in enumerate(case.outputs, len(case.inputs)):
         lines.append(f"fwrite(b{index}, 4, {tensor.buffer.size}, stdout);")
     return "{\n" + "\n".join(lines) + "\n}\n"
-
-
-def program_text(kernels, main):
-    sections = render_sections([type("Plan", (), {"steps": [type("Step", (), {"kernel": k}) for k in kernels]})])
-    code = "".join(section.text for section in sections.values())
-    return PRELUDE + render_vocabulary(kernels[0].target, code) + code + main([sections[k].name for k in kernels])
-
-
-def _build(cases, folder):
-    def main(names):
-        calls = "".join(map(_call, cases, names))
-        return f"int main(int count, char **arguments)\n{{\nat_start = count > 1 && arguments[1];\n{calls}}}\n"
-
-    target = cases[0].kernel.target
-    (folder / "steps.c").write_text(program_text([case.kernel for case in cases], main))
-    build, emulator = toolchain(target, os.environ.get("CC", "cc"))
-    command = [*build, *FLAGS, *(f"-m{feature}" for feature in target.features), "steps.c", "-o", "steps", "-lm"]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr[:3000]
-    return [*emulator, str(folder / "steps")]

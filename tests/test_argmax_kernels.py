@@ -22,7 +22,7 @@ def with_a_hopeless_image(rng, shape):
     return values
 
 
-def test_channel_max(target, tmp_path):
+def test_channel_max(target):
     cases = [
         (ops.ChannelMax(1, indices=True), (2, 37, 3, 7)),
         (ops.ChannelMax(2), (1, 7, 5, 5)),
@@ -31,10 +31,10 @@ def test_channel_max(target, tmp_path):
     ]
     kernels = [kernel for case in cases for kernel in kernels_for(*case, target)]
     assert {kernel.algorithm for kernel in kernels} == {"channel_max_across", "channel_max_along"}
-    check_kernels(kernels, tmp_path, with_a_hopeless_image)
+    check_kernels(kernels, with_a_hopeless_image)
 
 
-def test_max_pooling_with_indices(target, tmp_path):
+def test_max_pooling_with_indices(target):
     darknet = {"skip_nan": True, "floor": -FLT_MAX}
     cases = [
         (Window(Axis(3, 2, 1, 1, 1), Axis(3, 2, 1, 1, 1)), {}, (2, 19, 5, 37)),
@@ -44,4 +44,4 @@ def test_max_pooling_with_indices(target, tmp_path):
     ]
     ops_and_shapes = [(ops.MaxPool(window, indices=True, **rule), shape) for window, rule, shape in cases]
     kernels = [kernel for case in ops_and_shapes for kernel in kernels_for(*case, target)]
-    check_kernels(kernels, tmp_path, with_a_hopeless_image)
+    check_kernels(kernels, with_a_hopeless_image)

@@ -14,7 +14,7 @@ def kernels_for(expr, inputs, output, target, band_rows=0):
     return [kernel for kernel in kernels if kernel.schedule.get("strip", 64) == 64]
 
 
-def test_formulas(target, tmp_path):
+def test_formulas(target):
     cases = [
         (ops.const(3), [], View((), ())),
         (X + Y, [View((), ())] * 2, View((), ())),
@@ -28,10 +28,10 @@ def test_formulas(target, tmp_path):
     ]
     kernels = [kernel for case in cases for kernel in kernels_for(*case, target)]
     assert {kernel.algorithm for kernel in kernels} == {"runs", "short_pixels"}
-    check_kernels(kernels, tmp_path)
+    check_kernels(kernels)
 
 
-def test_copies(target, tmp_path):
+def test_copies(target):
     pairs = [(planar(2, channels, 5, 15), last(2, channels, 5, 15)) for channels in (3, 8, 35)]
     pairs += [(planar(1, 70, 3, 3), last(1, 70, 3, 3))]
     pairs += [(planar(1, 18, 16, 32), last(1, 18, 16, 32))]  # planes that share cache sets
@@ -42,10 +42,10 @@ def test_copies(target, tmp_path):
     kernels = [kernel for source, destination in pairs for kernel in kernels_for(X, [source], destination, target)]
     assert {kernel.algorithm for kernel in kernels} == {"runs", "blocks", "weave"}
     assert all(kernel.exact for kernel in kernels)
-    check_kernels(kernels, tmp_path, lambda rng, shape: rng.integers(0, 2**20, shape))
+    check_kernels(kernels, lambda rng, shape: rng.integers(0, 2**20, shape))
 
 
-def test_units_in_a_band_are_rows(target, tmp_path):
+def test_units_in_a_band_are_rows(target):
     cases = [
         (X, [planar(2, 18, 7, 5)], last(2, 18, 7, 5)),
         (X, [last(2, 3, 7, 9)], planar(2, 3, 7, 9)),
@@ -58,4 +58,4 @@ def test_units_in_a_band_are_rows(target, tmp_path):
     for kernel in kernels:
         batch, _, height, _ = kernel.problem.outputs[0].shape
         assert kernel.units == batch * height
-    check_kernels(kernels, tmp_path)
+    check_kernels(kernels)

@@ -5,7 +5,7 @@ from layergen.kernels.view import View
 
 
 @on_every_target
-def test_products(target, tmp_path):
+def test_products(target):
     pairs = [
         (planar(1, 1), planar(1, 1)),
         (planar(1, 9), planar(9, 150)),
@@ -17,4 +17,4 @@ def test_products(target, tmp_path):
         shape = ops.MatMul().infer(left.shape, right.shape)
         kernels.append(every_kernel(ops.MatMul(), [left, right], [spaced(shape, gaps={len(shape) - 1: 1})], target)[0])
     assert {kernel.pack for kernel in kernels} == {False, True}
-    check_kernels(kernels, tmp_path)
+    check_kernels(kernels)

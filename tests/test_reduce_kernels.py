@@ -14,7 +14,7 @@ def kernels_for(kind, view, axes, target):
     return list({kernel.algorithm: kernel for kernel in reversed(kernels)}.values())
 
 
-def test_axes_and_strides(target, tmp_path):
+def test_axes_and_strides(target):
     cases = [
         ("mean", last(2, 83, 4, 4), (2, 3)),
         ("sum", planar(2, 5, 7, 7), (2, 3)),
@@ -29,10 +29,10 @@ def test_axes_and_strides(target, tmp_path):
     ]
     kernels = [kernel for case in cases for kernel in kernels_for(*case, target)]
     assert {kernel.algorithm for kernel in kernels} == {"reduce_across", "reduce_along"}
-    check_kernels(kernels, tmp_path)
+    check_kernels(kernels)
 
 
-def test_nan_and_infinity_come_through(target, tmp_path):
+def test_nan_and_infinity_come_through(target):
     def one_special_a_row(rng, shape):
         values = rng.integers(-8, 9, shape).astype(float)
         values[np.arange(shape[0]), rng.integers(0, shape[1], shape[0])] = np.resize(
@@ -41,12 +41,10 @@ def test_nan_and_infinity_come_through(target, tmp_path):
         return values
 
     cases = [(kind, View.dense((18, 300), order), (1,)) for kind in ("sum", "max", "min") for order in ((0, 1), (1, 0))]
-    check_kernels(
-        [min(kernels_for(*case, target), key=lambda k: k.cycles) for case in cases], tmp_path, one_special_a_row
-    )
+    check_kernels([min(kernels_for(*case, target), key=lambda k: k.cycles) for case in cases], one_special_a_row)
 
 
-def test_long_sums_stay_accurate(target, tmp_path):
+def test_long_sums_stay_accurate(target):
     kernels = kernels_for("mean", last(1, 3, 540, 960), (2, 3), target)
     kernels += kernels_for("mean", planar(1, 1, 1080, 1920), (2, 3), target)
-    check_kernels(kernels, tmp_path, lambda rng, shape: np.full(shape, 0.1), rtol=2e-6)
+    check_kernels(kernels, lambda rng, shape: np.full(shape, 0.1), rtol=2e-6)

@@ -22,7 +22,7 @@ def kernels_for(tables, view, target, accumulate=False):
 
 
 @on_every_target
-def test_gathers_and_exact_weights(target, tmp_path):
+def test_gathers_and_exact_weights(target):
     spread = Taps.of(3, np.repeat([[-1, -1], [0, -1], [1, 2], [20, 3]], 5, axis=0), [0.5, 2])
     cases = [
         ([nearest(2, 3), nearest(3, 37)], planar(2, 2, 3, 37)),
@@ -37,15 +37,15 @@ def test_gathers_and_exact_weights(target, tmp_path):
     ]
     kernels = [kernel for tables, view, *rest in cases for kernel in kernels_for(tables, view, target, *rest)]
     assert {kernel.algorithm for kernel in kernels} == {"resample_across", "resample_along"}
-    check_kernels(kernels, tmp_path, with_specials)
+    check_kernels(kernels, with_specials)
 
 
 @on_every_target
-def test_uneven_scales(target, tmp_path):
+def test_uneven_scales(target):
     averages = [resizing.adaptive_average(2, 17, 3), resizing.adaptive_average(3, 40, 7)]
     cubics = [resizing.cubic(axis, 17, np.linspace(0, 16, 23)) for axis in (2, 3)]
     kernels = kernels_for(averages, planar(1, 2, 17, 40), target) + kernels_for(cubics, last(1, 2, 17, 17), target)
-    check_kernels(kernels, tmp_path, rtol=0, atol=1e-5)
+    check_kernels(kernels, rtol=0, atol=1e-5)
 
 
 def test_what_repeats_is_listed_once():

@@ -26,12 +26,17 @@ typedef struct { int member, size; } team_t;
 """
 
 
-def run_words(target, compiler, functions, main, sent=b""):
-    """What `main` writes to stdout, as floats."""
+def words_executable(target, compiler, functions, main):
+    """`harness.executable` for those functions and the statements of `main`, after the words that they use."""
     code = f"{functions}\nint main(void)\n{{\n{main}\n}}\n"
     source = PRELUDE + render_vocabulary(TARGETS[target], code) + code
     flags = [f"-m{feature}" for feature in TARGETS[target].features]
-    with harness.executable({"words.c": source}, target, compiler, flags=flags) as call:
+    return harness.executable({"words.c": source}, target, compiler, flags=flags)
+
+
+def run_words(target, compiler, functions, main, sent=b""):
+    """What `main` writes to stdout, as floats."""
+    with words_executable(target, compiler, functions, main) as call:
         return np.frombuffer(call(sent), np.float32)
 
 
