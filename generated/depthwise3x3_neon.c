@@ -1,0 +1,622 @@
+/* kernel: Conv2d(32, 32, 3, padding=1, groups=32, activation='hardswish')
+ *
+ * Written by layergen for NEON: 32 registers of 4 floats.
+ *
+ *   input0   float[1][56][56][32], in NHWC order
+ *   output0  float[1][56][56][32], in NHWC order
+ *
+ * The step:
+ *
+ *   depthwise3x3_1x32x56x56_sliding
+ *
+ * 1,806,336 FLOPs, scheduled for 2 threads. Any other number gives the same result.
+ * Bytes: 1,280 of packed weights, 0 of arena, 0 of scratch for each thread.
+ */
+
+/* The interface.
+ *
+ * Nothing here allocates or keeps state. The caller brings every buffer; plain malloc will do, and none may overlap.
+ * Functions return 0, or else write nothing and return
+ *
+ *   1  if this CPU runs none of the targets: neon;
+ *   3  if threads is less than 1.
+ */
+#ifndef LAYERGEN_KERNEL_H
+#define LAYERGEN_KERNEL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* input0, "x": float[1][56][56][32], in NHWC order. */
+#define KERNEL_INPUT0_FLOATS 100352
+/* output0, "y": float[1][56][56][32], in NHWC order. */
+#define KERNEL_OUTPUT0_FLOATS 100352
+
+/* The weight is float[32][1][3][3], in PyTorch's order. The bias is float[32]. */
+#define KERNEL_WEIGHT_FLOATS 320
+#define KERNEL_PACKED_BYTES 1344
+#define KERNEL_WORKSPACE_BYTES(threads) ((size_t)64 + 0 * (size_t)(threads))
+
+/* Fills packed from the weights, one array after another. Call it once; what it was given may then be freed. Any
+ * number of calls may read packed at once. It suits this CPU and this address only, so do not save or move it. */
+int kernel_pack(const float *weights, void *packed);
+
+/* The forward pass, on at most that many threads. Calls that overlap in time each need their own workspace, of
+ * KERNEL_WORKSPACE_BYTES(threads) bytes; what it holds beforehand does not matter. */
+int kernel_run(const void *packed, const float *input0, float *output0, void *workspace, int threads);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
+
+#ifdef __aarch64__
+
+#include <arm_neon.h>
+#include <math.h>
+#include <string.h>
+
+#define STEP static __attribute__((noinline))
+#define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed" /* some counts are constant only where a function is inlined */
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL _Pragma("GCC unroll 16")
+#endif
+
+typedef struct { ptrdiff_t first, last; } range; /* up to, but without, last */
+typedef struct { int member, size; } team_t;
+
+/* This thread's part of that many units of work. */
+static inline range share(ptrdiff_t units, team_t team)
+{
+    return (range){units * team.member / team.size, units * (team.member + 1) / team.size};
+}
+
+/* The words that kernel_neon.c is written in, as NEON spells them. */
+
+#include <arm_neon.h>
+typedef float32x4_t vec;
+enum { LANES = 4 };
+static inline vec vec_splat(float x) { return vdupq_n_f32(x); }
+static inline vec vec_load(const float *p) { return vld1q_f32(p); }
+static inline void vec_store(float *p, vec v) { vst1q_f32(p, v); }
+static inline vec vec_add(vec a, vec b) { return vaddq_f32(a, b); }
+static inline vec vec_mul(vec a, vec b) { return vmulq_f32(a, b); }
+
+/* a * b + c, and c - a * b. */
+static inline vec vec_fma(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
+
+/* x held to a bound, which is not NaN. A NaN in x stays; where x and the bound are both zeros, it is either. */
+static inline vec vec_at_least(vec x, vec low) { return vmaxq_f32(x, low); }
+static inline vec vec_at_most(vec x, vec high) { return vminq_f32(x, high); }
+
+typedef uint64_t float_mode;
+
+static inline void restore_float_mode(float_mode mode)
+{
+#if defined(__x86_64__)
+    const uint32_t csr = (uint32_t)mode;
+    __asm__ volatile("ldmxcsr %0" : : "m"(csr) : "memory");
+#elif defined(__aarch64__)
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
+#else
+    (void)mode;
+#endif
+}
+
+/* Makes this thread treat subnormals as zero, and returns the mode to restore. */
+static inline float_mode flush_subnormals(void)
+{
+#if defined(__x86_64__)
+    uint32_t before;
+    __asm__ volatile("stmxcsr %0" : "=m"(before));
+    restore_float_mode(before | 0x8040);
+#elif defined(__aarch64__)
+    float_mode before;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(before));
+    restore_float_mode(before | 1 << 24);
+#else
+    const float_mode before = 0;
+#endif
+    return before;
+}
+
+static inline ptrdiff_t lesser(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
+static inline ptrdiff_t greater(ptrdiff_t a, ptrdiff_t b) { return a > b ? a : b; }
+
+/* p + floats, where that may lie outside the array: for masked loads, prefetches and the origin of a band. */
+static inline float *displaced(const float *p, ptrdiff_t floats)
+{
+    return (float *)((uintptr_t)p + (uintptr_t)floats * sizeof(float));
+}
+
+INLINE void store_lane_by_lane(float *p, ptrdiff_t stride, vec v, int n)
+{
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        if (i < n)
+            p[i * stride] = v[i];
+}
+
+/* The _n forms touch exactly n values, 0 to LANES. Other lanes load as zero. */
+INLINE void vec_store_n(float *p, vec v, int n)
+{
+    if (n == LANES)
+        vec_store(p, v);
+    else
+        store_lane_by_lane(p, 1, v, n);
+}
+
+static inline vec vec_clamp(vec x, vec low, vec high) { return vec_at_most(vec_at_least(x, low), high); }
+
+/* Fills a row of width floats with count values that lie stride apart, then zeros. Without values it is all zeros. */
+static void pack_row(float *row, ptrdiff_t width, const float *values, ptrdiff_t count, ptrdiff_t stride)
+{
+    for (ptrdiff_t i = 0; i < width; i++)
+        row[i] = values && i < count ? values[i * stride] : 0.0f;
+}
+
+/* The first of count taps, step apart from start, that lies at or past limit; count if none does. */
+static inline ptrdiff_t first_tap_from(ptrdiff_t limit, ptrdiff_t start, ptrdiff_t step, ptrdiff_t count)
+{
+    return lesser(count, (greater(0, limit - start) + step - 1) / step);
+}
+
+/* ---------------------------------------------------------------------------------------------------------------
+ * depthwise3x3_1x32x56x56_sliding
+ * sliding window, vectors along channels, tiles of 14 rows, 8 vectors of channels at a time
+ * ------------------------------------------------------------------------------------------------------------- */
+
+#define IN_C 32
+#define IN_W 56
+#define IN_IMAGE 0
+#define IN_CHANNEL 1
+#define IN_ROW 1792
+#define IN_PIXEL 32
+#define OUT_W 56
+#define OUT_IMAGE 0
+#define OUT_CHANNEL 1
+#define OUT_ROW 1792
+#define OUT_PIXEL 32
+#define KERNEL_H 3
+#define KERNEL_W 3
+#define STRIDE_H 1
+#define STRIDE_W 1
+#define DILATION_W 1
+#define PAD_TOP 1
+#define PAD_LEFT 1
+#define TILE_H 14
+#define ROW_GROUPS 4
+#define BLOCKS 1
+#define BLOCK_C 32
+#define FILTER 10
+
+/* A position in the output. */
+typedef struct { float *y; } cursor;
+
+INLINE cursor move(cursor at, ptrdiff_t n, ptrdiff_t oc, ptrdiff_t oy, ptrdiff_t ox)
+{
+    at.y += n * OUT_IMAGE + oc * OUT_CHANNEL + oy * OUT_ROW + ox * OUT_PIXEL;
+    return at;
+}
+
+static inline vec activate(vec sum)
+{
+    const vec t0 = vec_add(vec_mul(sum, vec_splat(0.16666667f)), vec_splat(0.5f));
+    const vec t1 = vec_clamp(t0, vec_splat(0.0f), vec_splat(1.0f));
+    return vec_mul(sum, t1);
+}
+
+/* Stores the first lanes of a finished vector, that far from the cursor. */
+INLINE void finish(cursor at, ptrdiff_t oc, ptrdiff_t oy, ptrdiff_t ox, vec sum, int lanes)
+{
+    at = move(at, 0, oc, oy, ox);
+    vec_store_n(at.y, activate(sum), lanes);
+}
+
+/* For each vector of channels: the bias, then the taps. */
+static void depthwise3x3_1x32x56x56_sliding_pack(const float *weight, const float *bias, float *packed)
+{
+    for (ptrdiff_t c = 0; c < IN_C; c += LANES) {
+        const ptrdiff_t channels = lesser(LANES, IN_C - c), taps = KERNEL_H * KERNEL_W;
+        pack_row(packed + c * FILTER, LANES, bias ? bias + c : NULL, channels, 1);
+        for (ptrdiff_t tap = 0; tap < taps; tap++)
+            pack_row(packed + c * FILTER + (1 + tap) * LANES, LANES, weight + c * taps + tap, channels, taps);
+    }
+}
+
+/* 14 outputs, one above the other, from the 15 input rows that they have inside the image. */
+static inline void tile0(const float *x, ptrdiff_t left, const float *w, cursor out)
+{
+    const vec bias = vec_load(w);
+    vec acc0 = bias, acc1 = bias, acc2 = bias, acc3 = bias, acc4 = bias, acc5 = bias, acc6 = bias;
+    vec acc7 = bias, acc8 = bias, acc9 = bias, acc10 = bias, acc11 = bias, acc12 = bias, acc13 = bias;
+    const ptrdiff_t kx_end = first_tap_from(IN_W, left, DILATION_W, KERNEL_W);
+    for (ptrdiff_t kx = first_tap_from(0, left, DILATION_W, KERNEL_W); kx < kx_end; kx++) {
+        const ptrdiff_t ix = left + kx * DILATION_W;
+        const float *in = displaced(x, ix * IN_PIXEL);
+        const vec w0 = vec_load(w + (1 + kx) * LANES);
+        const vec w1 = vec_load(w + (4 + kx) * LANES);
+        const vec w2 = vec_load(w + (7 + kx) * LANES);
+        const vec in1 = vec_load(displaced(in, 1 * IN_ROW));
+        acc0 = vec_fma(in1, w1, acc0);
+        acc1 = vec_fma(in1, w0, acc1);
+        const vec in2 = vec_load(displaced(in, 2 * IN_ROW));
+        acc0 = vec_fma(in2, w2, acc0);
+        acc1 = vec_fma(in2, w1, acc1);
+        acc2 = vec_fma(in2, w0, acc2);
+        const vec in3 = vec_load(displaced(in, 3 * IN_ROW));
+        acc1 = vec_fma(in3, w2, acc1);
+        acc2 = vec_fma(in3, w1, acc2);
+        acc3 = vec_fma(in3, w0, acc3);
+        const vec in4 = vec_load(displaced(in, 4 * IN_ROW));
+        acc2 = vec_fma(in4, w2, acc2);
+        acc3 = vec_fma(in4, w1, acc3);
+        acc4 = vec_fma(in4, w0, acc4);
+        const vec in5 = vec_load(displaced(in, 5 * IN_ROW));
+        acc3 = vec_fma(in5, w2, acc3);
+        acc4 = vec_fma(in5, w1, acc4);
+        acc5 = vec_fma(in5, w0, acc5);
+        const vec in6 = vec_load(displaced(in, 6 * IN_ROW));
+        acc4 = vec_fma(in6, w2, acc4);
+        acc5 = vec_fma(in6, w1, acc5);
+        acc6 = vec_fma(in6, w0, acc6);
+        const vec in7 = vec_load(displaced(in, 7 * IN_ROW));
+        acc5 = vec_fma(in7, w2, acc5);
+        acc6 = vec_fma(in7, w1, acc6);
+        acc7 = vec_fma(in7, w0, acc7);
+        const vec in8 = vec_load(displaced(in, 8 * IN_ROW));
+        acc6 = vec_fma(in8, w2, acc6);
+        acc7 = vec_fma(in8, w1, acc7);
+        acc8 = vec_fma(in8, w0, acc8);
+        const vec in9 = vec_load(displaced(in, 9 * IN_ROW));
+        acc7 = vec_fma(in9, w2, acc7);
+        acc8 = vec_fma(in9, w1, acc8);
+        acc9 = vec_fma(in9, w0, acc9);
+        const vec in10 = vec_load(displaced(in, 10 * IN_ROW));
+        acc8 = vec_fma(in10, w2, acc8);
+        acc9 = vec_fma(in10, w1, acc9);
+        acc10 = vec_fma(in10, w0, acc10);
+        const vec in11 = vec_load(displaced(in, 11 * IN_ROW));
+        acc9 = vec_fma(in11, w2, acc9);
+        acc10 = vec_fma(in11, w1, acc10);
+        acc11 = vec_fma(in11, w0, acc11);
+        const vec in12 = vec_load(displaced(in, 12 * IN_ROW));
+        acc10 = vec_fma(in12, w2, acc10);
+        acc11 = vec_fma(in12, w1, acc11);
+        acc12 = vec_fma(in12, w0, acc12);
+        const vec in13 = vec_load(displaced(in, 13 * IN_ROW));
+        acc11 = vec_fma(in13, w2, acc11);
+        acc12 = vec_fma(in13, w1, acc12);
+        acc13 = vec_fma(in13, w0, acc13);
+        const vec in14 = vec_load(displaced(in, 14 * IN_ROW));
+        acc12 = vec_fma(in14, w2, acc12);
+        acc13 = vec_fma(in14, w1, acc13);
+        const vec in15 = vec_load(displaced(in, 15 * IN_ROW));
+        acc13 = vec_fma(in15, w2, acc13);
+    }
+    finish(out, 0, 0, 0, acc0, LANES);
+    finish(out, 0, 1, 0, acc1, LANES);
+    finish(out, 0, 2, 0, acc2, LANES);
+    finish(out, 0, 3, 0, acc3, LANES);
+    finish(out, 0, 4, 0, acc4, LANES);
+    finish(out, 0, 5, 0, acc5, LANES);
+    finish(out, 0, 6, 0, acc6, LANES);
+    finish(out, 0, 7, 0, acc7, LANES);
+    finish(out, 0, 8, 0, acc8, LANES);
+    finish(out, 0, 9, 0, acc9, LANES);
+    finish(out, 0, 10, 0, acc10, LANES);
+    finish(out, 0, 11, 0, acc11, LANES);
+    finish(out, 0, 12, 0, acc12, LANES);
+    finish(out, 0, 13, 0, acc13, LANES);
+}
+
+/* 14 outputs, one above the other, from the 16 input rows that they have inside the image. */
+static inline void tile1(const float *x, ptrdiff_t left, const float *w, cursor out)
+{
+    const vec bias = vec_load(w);
+    vec acc0 = bias, acc1 = bias, acc2 = bias, acc3 = bias, acc4 = bias, acc5 = bias, acc6 = bias;
+    vec acc7 = bias, acc8 = bias, acc9 = bias, acc10 = bias, acc11 = bias, acc12 = bias, acc13 = bias;
+    const ptrdiff_t kx_end = first_tap_from(IN_W, left, DILATION_W, KERNEL_W);
+    for (ptrdiff_t kx = first_tap_from(0, left, DILATION_W, KERNEL_W); kx < kx_end; kx++) {
+        const ptrdiff_t ix = left + kx * DILATION_W;
+        const float *in = displaced(x, ix * IN_PIXEL);
+        const vec w0 = vec_load(w + (1 + kx) * LANES);
+        const vec w1 = vec_load(w + (4 + kx) * LANES);
+        const vec w2 = vec_load(w + (7 + kx) * LANES);
+        const vec in0 = vec_load(in);
+        acc0 = vec_fma(in0, w0, acc0);
+        const vec in1 = vec_load(displaced(in, 1 * IN_ROW));
+        acc0 = vec_fma(in1, w1, acc0);
+        acc1 = vec_fma(in1, w0, acc1);
+        const vec in2 = vec_load(displaced(in, 2 * IN_ROW));
+        acc0 = vec_fma(in2, w2, acc0);
+        acc1 = vec_fma(in2, w1, acc1);
+        acc2 = vec_fma(in2, w0, acc2);
+        const vec in3 = vec_load(displaced(in, 3 * IN_ROW));
+        acc1 = vec_fma(in3, w2, acc1);
+        acc2 = vec_fma(in3, w1, acc2);
+        acc3 = vec_fma(in3, w0, acc3);
+        const vec in4 = vec_load(displaced(in, 4 * IN_ROW));
+        acc2 = vec_fma(in4, w2, acc2);
+        acc3 = vec_fma(in4, w1, acc3);
+        acc4 = vec_fma(in4, w0, acc4);
+        const vec in5 = vec_load(displaced(in, 5 * IN_ROW));
+        acc3 = vec_fma(in5, w2, acc3);
+        acc4 = vec_fma(in5, w1, acc4);
+        acc5 = vec_fma(in5, w0, acc5);
+        const vec in6 = vec_load(displaced(in, 6 * IN_ROW));
+        acc4 = vec_fma(in6, w2, acc4);
+        acc5 = vec_fma(in6, w1, acc5);
+        acc6 = vec_fma(in6, w0, acc6);
+        const vec in7 = vec_load(displaced(in, 7 * IN_ROW));
+        acc5 = vec_fma(in7, w2, acc5);
+        acc6 = vec_fma(in7, w1, acc6);
+        acc7 = vec_fma(in7, w0, acc7);
+        const vec in8 = vec_load(displaced(in, 8 * IN_ROW));
+        acc6 = vec_fma(in8, w2, acc6);
+        acc7 = vec_fma(in8, w1, acc7);
+        acc8 = vec_fma(in8, w0, acc8);
+        const vec in9 = vec_load(displaced(in, 9 * IN_ROW));
+        acc7 = vec_fma(in9, w2, acc7);
+        acc8 = vec_fma(in9, w1, acc8);
+        acc9 = vec_fma(in9, w0, acc9);
+        const vec in10 = vec_load(displaced(in, 10 * IN_ROW));
+        acc8 = vec_fma(in10, w2, acc8);
+        acc9 = vec_fma(in10, w1, acc9);
+        acc10 = vec_fma(in10, w0, acc10);
+        const vec in11 = vec_load(displaced(in, 11 * IN_ROW));
+        acc9 = vec_fma(in11, w2, acc9);
+        acc10 = vec_fma(in11, w1, acc10);
+        acc11 = vec_fma(in11, w0, acc11);
+        const vec in12 = vec_load(displaced(in, 12 * IN_ROW));
+        acc10 = vec_fma(in12, w2, acc10);
+        acc11 = vec_fma(in12, w1, acc11);
+        acc12 = vec_fma(in12, w0, acc12);
+        const vec in13 = vec_load(displaced(in, 13 * IN_ROW));
+        acc11 = vec_fma(in13, w2, acc11);
+        acc12 = vec_fma(in13, w1, acc12);
+        acc13 = vec_fma(in13, w0, acc13);
+        const vec in14 = vec_load(displaced(in, 14 * IN_ROW));
+        acc12 = vec_fma(in14, w2, acc12);
+        acc13 = vec_fma(in14, w1, acc13);
+        const vec in15 = vec_load(displaced(in, 15 * IN_ROW));
+        acc13 = vec_fma(in15, w2, acc13);
+    }
+    finish(out, 0, 0, 0, acc0, LANES);
+    finish(out, 0, 1, 0, acc1, LANES);
+    finish(out, 0, 2, 0, acc2, LANES);
+    finish(out, 0, 3, 0, acc3, LANES);
+    finish(out, 0, 4, 0, acc4, LANES);
+    finish(out, 0, 5, 0, acc5, LANES);
+    finish(out, 0, 6, 0, acc6, LANES);
+    finish(out, 0, 7, 0, acc7, LANES);
+    finish(out, 0, 8, 0, acc8, LANES);
+    finish(out, 0, 9, 0, acc9, LANES);
+    finish(out, 0, 10, 0, acc10, LANES);
+    finish(out, 0, 11, 0, acc11, LANES);
+    finish(out, 0, 12, 0, acc12, LANES);
+    finish(out, 0, 13, 0, acc13, LANES);
+}
+
+/* 14 outputs, one above the other, from the 15 input rows that they have inside the image. */
+static inline void tile2(const float *x, ptrdiff_t left, const float *w, cursor out)
+{
+    const vec bias = vec_load(w);
+    vec acc0 = bias, acc1 = bias, acc2 = bias, acc3 = bias, acc4 = bias, acc5 = bias, acc6 = bias;
+    vec acc7 = bias, acc8 = bias, acc9 = bias, acc10 = bias, acc11 = bias, acc12 = bias, acc13 = bias;
+    const ptrdiff_t kx_end = first_tap_from(IN_W, left, DILATION_W, KERNEL_W);
+    for (ptrdiff_t kx = first_tap_from(0, left, DILATION_W, KERNEL_W); kx < kx_end; kx++) {
+        const ptrdiff_t ix = left + kx * DILATION_W;
+        const float *in = displaced(x, ix * IN_PIXEL);
+        const vec w0 = vec_load(w + (1 + kx) * LANES);
+        const vec w1 = vec_load(w + (4 + kx) * LANES);
+        const vec w2 = vec_load(w + (7 + kx) * LANES);
+        const vec in0 = vec_load(in);
+        acc0 = vec_fma(in0, w0, acc0);
+        const vec in1 = vec_load(displaced(in, 1 * IN_ROW));
+        acc0 = vec_fma(in1, w1, acc0);
+        acc1 = vec_fma(in1, w0, acc1);
+        const vec in2 = vec_load(displaced(in, 2 * IN_ROW));
+        acc0 = vec_fma(in2, w2, acc0);
+        acc1 = vec_fma(in2, w1, acc1);
+        acc2 = vec_fma(in2, w0, acc2);
+        const vec in3 = vec_load(displaced(in, 3 * IN_ROW));
+        acc1 = vec_fma(in3, w2, acc1);
+        acc2 = vec_fma(in3, w1, acc2);
+        acc3 = vec_fma(in3, w0, acc3);
+        const vec in4 = vec_load(displaced(in, 4 * IN_ROW));
+        acc2 = vec_fma(in4, w2, acc2);
+        acc3 = vec_fma(in4, w1, acc3);
+        acc4 = vec_fma(in4, w0, acc4);
+        const vec in5 = vec_load(displaced(in, 5 * IN_ROW));
+        acc3 = vec_fma(in5, w2, acc3);
+        acc4 = vec_fma(in5, w1, acc4);
+        acc5 = vec_fma(in5, w0, acc5);
+        const vec in6 = vec_load(displaced(in, 6 * IN_ROW));
+        acc4 = vec_fma(in6, w2, acc4);
+        acc5 = vec_fma(in6, w1, acc5);
+        acc6 = vec_fma(in6, w0, acc6);
+        const vec in7 = vec_load(displaced(in, 7 * IN_ROW));
+        acc5 = vec_fma(in7, w2, acc5);
+        acc6 = vec_fma(in7, w1, acc6);
+        acc7 = vec_fma(in7, w0, acc7);
+        const vec in8 = vec_load(displaced(in, 8 * IN_ROW));
+        acc6 = vec_fma(in8, w2, acc6);
+        acc7 = vec_fma(in8, w1, acc7);
+        acc8 = vec_fma(in8, w0, acc8);
+        const vec in9 = vec_load(displaced(in, 9 * IN_ROW));
+        acc7 = vec_fma(in9, w2, acc7);
+        acc8 = vec_fma(in9, w1, acc8);
+        acc9 = vec_fma(in9, w0, acc9);
+        const vec in10 = vec_load(displaced(in, 10 * IN_ROW));
+        acc8 = vec_fma(in10, w2, acc8);
+        acc9 = vec_fma(in10, w1, acc9);
+        acc10 = vec_fma(in10, w0, acc10);
+        const vec in11 = vec_load(displaced(in, 11 * IN_ROW));
+        acc9 = vec_fma(in11, w2, acc9);
+        acc10 = vec_fma(in11, w1, acc10);
+        acc11 = vec_fma(in11, w0, acc11);
+        const vec in12 = vec_load(displaced(in, 12 * IN_ROW));
+        acc10 = vec_fma(in12, w2, acc10);
+        acc11 = vec_fma(in12, w1, acc11);
+        acc12 = vec_fma(in12, w0, acc12);
+        const vec in13 = vec_load(displaced(in, 13 * IN_ROW));
+        acc11 = vec_fma(in13, w2, acc11);
+        acc12 = vec_fma(in13, w1, acc12);
+        acc13 = vec_fma(in13, w0, acc13);
+        const vec in14 = vec_load(displaced(in, 14 * IN_ROW));
+        acc12 = vec_fma(in14, w2, acc12);
+        acc13 = vec_fma(in14, w1, acc13);
+    }
+    finish(out, 0, 0, 0, acc0, LANES);
+    finish(out, 0, 1, 0, acc1, LANES);
+    finish(out, 0, 2, 0, acc2, LANES);
+    finish(out, 0, 3, 0, acc3, LANES);
+    finish(out, 0, 4, 0, acc4, LANES);
+    finish(out, 0, 5, 0, acc5, LANES);
+    finish(out, 0, 6, 0, acc6, LANES);
+    finish(out, 0, 7, 0, acc7, LANES);
+    finish(out, 0, 8, 0, acc8, LANES);
+    finish(out, 0, 9, 0, acc9, LANES);
+    finish(out, 0, 10, 0, acc10, LANES);
+    finish(out, 0, 11, 0, acc11, LANES);
+    finish(out, 0, 12, 0, acc12, LANES);
+    finish(out, 0, 13, 0, acc13, LANES);
+}
+
+/* A unit is TILE_H output rows of BLOCK_C channels. */
+STEP void depthwise3x3_1x32x56x56_sliding(const float *x, float *y, const float *packed, range units)
+{
+    for (size_t unit = units.first; unit < (size_t)units.last; unit++) {
+        const ptrdiff_t n = unit / BLOCKS / ROW_GROUPS, group = unit / BLOCKS % ROW_GROUPS, block = unit % BLOCKS;
+        const ptrdiff_t oy = group * TILE_H, top = oy * STRIDE_H - PAD_TOP;
+        for (ptrdiff_t ox = 0; ox < OUT_W; ox++) {
+            const ptrdiff_t left = ox * STRIDE_W - PAD_LEFT;
+            for (ptrdiff_t c = block * BLOCK_C; c < lesser(IN_C, (block + 1) * BLOCK_C); c += LANES) {
+                const float *in = displaced(x, n * IN_IMAGE + c * IN_CHANNEL + top * IN_ROW);
+                const float *w = packed + c * FILTER;
+                const cursor out = move((cursor){y}, n, c, oy, ox);
+                if (group < 1)
+                    tile0(in, left, w, out);
+                else if (group < 3)
+                    tile1(in, left, w, out);
+                else
+                    tile2(in, left, w, out);
+            }
+        }
+    }
+}
+
+#undef IN_C
+#undef IN_W
+#undef IN_IMAGE
+#undef IN_CHANNEL
+#undef IN_ROW
+#undef IN_PIXEL
+#undef OUT_W
+#undef OUT_IMAGE
+#undef OUT_CHANNEL
+#undef OUT_ROW
+#undef OUT_PIXEL
+#undef KERNEL_H
+#undef KERNEL_W
+#undef STRIDE_H
+#undef STRIDE_W
+#undef DILATION_W
+#undef PAD_TOP
+#undef PAD_LEFT
+#undef TILE_H
+#undef ROW_GROUPS
+#undef BLOCKS
+#undef BLOCK_C
+#undef FILTER
+
+/* Rearranges the weights into the order that the steps read them in. */
+void kernel_pack_neon(const float *weights, float *packed)
+{
+    depthwise3x3_1x32x56x56_sliding_pack(weights, weights + 288, packed);
+}
+
+/* One thread's part of the forward pass: it is number `member` in a team of `size`. */
+void kernel_run_neon(const float *packed, const float *input0, float *output0, int member, int size)
+{
+    const team_t team = {member, size};
+    const float_mode callers_mode = flush_subnormals();
+
+    /* Conv2d(32, 32, 3, padding=1, groups=32, activation='hardswish'): 1x32x56x56 -> 1x32x56x56 */
+    depthwise3x3_1x32x56x56_sliding(input0, output0, packed, share(4, team));
+
+    restore_float_mode(callers_mode);
+}
+
+#endif /* __aarch64__ */
+
+/* kernel's entry points. They pick the target, align the buffers and start the threads. */
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+#ifdef __aarch64__
+void kernel_pack_neon(const float *weights, float *packed);
+void kernel_run_neon(const float *packed, const float *input0, float *output0, int member, int size);
+#endif
+
+typedef struct {
+    void (*pack)(const float *weights, float *packed);
+    void (*run)(const float *packed, const float *input0, float *output0, int member, int size);
+} target_t;
+
+/* The functions for the best instruction set that this CPU has, or null ones. */
+static target_t best_target(void)
+{
+#ifdef __aarch64__
+    return (target_t){kernel_pack_neon, kernel_run_neon};
+#endif
+    return (target_t){0};
+}
+
+/* The first cache line that starts in a buffer. The sizes in the header allow for what this skips. */
+static float *aligned(const void *buffer)
+{
+    return (float *)(((uintptr_t)buffer + 63) & ~(uintptr_t)63);
+}
+
+int kernel_pack(const float *weights, void *packed)
+{
+    const target_t target = best_target();
+    if (!target.pack)
+        return 1;
+    target.pack(weights, aligned(packed));
+    return 0;
+}
+
+int kernel_run(const void *packed, const float *input0, float *output0, void *workspace, int threads)
+{
+    (void)workspace;
+    const target_t target = best_target();
+    if (!target.run)
+        return 1;
+    if (threads < 1)
+        return 3;
+#ifdef _OPENMP
+    if (threads > 1) {
+#pragma omp parallel num_threads(threads)
+        {
+            const int member = omp_get_thread_num(), size = omp_get_num_threads();
+            target.run(aligned(packed), input0, output0, member, size);
+        }
+        return 0;
+    }
+#endif
+    target.run(aligned(packed), input0, output0, 0, 1);
+    return 0;
+}

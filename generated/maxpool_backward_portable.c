@@ -1,0 +1,787 @@
+/* kernel: darknet.maxpool(size=2, stride=2, return_indices=True)
+ *
+ * Written by layergen for portable C: 16 registers of 4 floats.
+ *
+ *   input0   float[1][16][52][52], in NCHW order
+ *   output0  float[1][16][26][26], in NCHW order
+ *   output1  int32_t[1][16][26][26], in NCHW order
+ *
+ * The step:
+ *
+ *   maxpool2x2s2_1x16x26x26_indexed_pool
+ *
+ * 43,264 FLOPs, scheduled for 1 thread. Any other number gives the same result.
+ * Bytes: 0 of packed weights, 0 of arena, 0 of scratch for each thread.
+ */
+
+/* The interface.
+ *
+ * Nothing here allocates or keeps state. The caller brings every buffer; plain malloc will do, and none may overlap.
+ * Functions return 0, or else write nothing and return
+ *
+ *   1  if this CPU runs none of the targets: portable;
+ *   2  if an index cannot have come from this pooling;
+ *   3  if threads is less than 1.
+ */
+#ifndef LAYERGEN_KERNEL_H
+#define LAYERGEN_KERNEL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* input0, "x": float[1][16][52][52], in NCHW order. */
+#define KERNEL_INPUT0_FLOATS 43264
+/* output0, "y": float[1][16][26][26], in NCHW order. */
+#define KERNEL_OUTPUT0_FLOATS 10816
+/* output1, "indices": int32_t[1][16][26][26], in NCHW order.
+ * Each is a maximum's offset in the whole input, counted in NCHW order whatever the layout, or -1 if there is none. */
+#define KERNEL_OUTPUT1_FLOATS 10816
+
+/* There are no weights. */
+#define KERNEL_WEIGHT_FLOATS 0
+#define KERNEL_PACKED_BYTES 0
+#define KERNEL_WORKSPACE_BYTES(threads) ((size_t)64 + 0 * (size_t)(threads))
+
+/* There is nothing to pack, so this only tests the CPU. It need not be called, and both pointers may be NULL. */
+int kernel_pack(const float *weights, void *packed);
+
+/* The forward pass, on at most that many threads. Calls that overlap in time each need their own workspace, of
+ * KERNEL_WORKSPACE_BYTES(threads) bytes; what it holds beforehand does not matter. */
+int kernel_run(const void *packed, const float *input0, float *output0, int32_t *output1, void *workspace,
+    int threads);
+
+/* Adds the input's gradient to dx, which is laid out like input0. dy is laid out like output0.
+ * indices are those of the forward pass; -1 is skipped. The workspace is as for kernel_run. */
+int kernel_backward(const float *dy, const int32_t *indices, float *dx, void *workspace, int threads);
+
+/* The same, but it overwrites dx. */
+int kernel_gradient(const float *dy, const int32_t *indices, float *dx, void *workspace, int threads);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
+
+#include <math.h>
+#include <string.h>
+
+#define STEP static __attribute__((noinline))
+#define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed" /* some counts are constant only where a function is inlined */
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL _Pragma("GCC unroll 16")
+#endif
+
+typedef struct { ptrdiff_t first, last; } range; /* up to, but without, last */
+typedef struct { int member, size; } team_t;
+
+/* This thread's part of that many units of work. */
+static inline range share(ptrdiff_t units, team_t team)
+{
+    return (range){units * team.member / team.size, units * (team.member + 1) / team.size};
+}
+
+/* The words that kernel_portable.c is written in, as portable C spells them. */
+
+typedef float vec __attribute__((vector_size(16)));
+typedef int32_t ivec __attribute__((vector_size(16)));
+typedef ivec vec_mask;
+enum { LANES = 4 };
+static inline vec vec_zero(void) { return (vec){0, 0, 0, 0}; }
+static inline vec vec_splat(float x) { return (vec){x, x, x, x}; }
+
+static inline vec vec_load(const float *p)
+{
+    vec v;
+    memcpy(&v, p, sizeof v);
+    return v;
+}
+
+static inline void vec_store(float *p, vec v)
+{
+    /* Unlike memcpy, this tells the compiler that only floats change. */
+    typedef float unaligned __attribute__((vector_size(16), aligned(4)));
+    *(unaligned *)p = v;
+}
+
+static inline ivec ivec_splat(int32_t x) { return (ivec){x, x, x, x}; }
+static inline ivec ivec_iota(void) { return (ivec){0, 1, 2, 3}; }
+static inline ivec ivec_load(const int32_t *p) { return (ivec){p[0], p[1], p[2], p[3]}; }
+typedef uint32_t vec_bits __attribute__((vector_size(sizeof(vec))));
+
+/* Sums and products wrap around. */
+static inline ivec ivec_add(ivec a, ivec b) { return (ivec)((vec_bits)a + (vec_bits)b); }
+static inline ivec ivec_mul(ivec a, ivec b) { return (ivec)((vec_bits)a * (vec_bits)b); }
+
+static inline vec_mask vec_greater(vec a, vec b) { return a > b; }
+static inline vec_mask ivec_less(ivec a, ivec b) { return a < b; }
+static inline vec_mask ivec_equal(ivec a, ivec b) { return a == b; }
+static inline vec_mask mask_and(vec_mask a, vec_mask b) { return a & b; }
+
+/* Bit i is set if the mask has lane i. */
+static inline unsigned mask_bits(vec_mask mask)
+{
+    return (unsigned)((mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8));
+}
+
+static inline __attribute__((unused)) vec vec_select(vec_mask mask, vec then, vec otherwise)
+{
+    return (vec)((mask & (ivec)then) | (~mask & (ivec)otherwise));
+}
+
+static inline vec vec_add(vec a, vec b) { return a + b; }
+
+/* b if it beats a, else a: so a wins ties, a NaN in a stays and a NaN in b is skipped. */
+static inline vec vec_larger(vec a, vec b)
+{
+#ifdef __SSE__
+    return __builtin_ia32_maxps(b, a);
+#else
+    return vec_select(b > a, b, a);
+#endif
+}
+
+/* The even and the odd lanes of a followed by b. */
+static inline vec vec_even(vec a, vec b) { return (vec){a[0], a[2], b[0], b[2]}; }
+
+/* The first and the second half of a[0], b[0], a[1], b[1] and so on. */
+static inline vec vec_zip_low(vec a, vec b) { return (vec){a[0], b[0], a[1], b[1]}; }
+static inline vec vec_zip_high(vec a, vec b) { return (vec){a[2], b[2], a[3], b[3]}; }
+
+typedef int32_t vec_ints __attribute__((vector_size(sizeof(vec))));
+typedef uint64_t float_mode;
+
+static inline void restore_float_mode(float_mode mode)
+{
+#if defined(__x86_64__)
+    const uint32_t csr = (uint32_t)mode;
+    __asm__ volatile("ldmxcsr %0" : : "m"(csr) : "memory");
+#elif defined(__aarch64__)
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
+#else
+    (void)mode;
+#endif
+}
+
+/* Makes this thread treat subnormals as zero, and returns the mode to restore. */
+static inline float_mode flush_subnormals(void)
+{
+#if defined(__x86_64__)
+    uint32_t before;
+    __asm__ volatile("stmxcsr %0" : "=m"(before));
+    restore_float_mode(before | 0x8040);
+#elif defined(__aarch64__)
+    float_mode before;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(before));
+    restore_float_mode(before | 1 << 24);
+#else
+    const float_mode before = 0;
+#endif
+    return before;
+}
+
+static inline ptrdiff_t lesser(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
+static inline ptrdiff_t greater(ptrdiff_t a, ptrdiff_t b) { return a > b ? a : b; }
+
+/* n, held to 0 to LANES. */
+static inline int lane_count(ptrdiff_t n) { return (int)greater(0, lesser(n, LANES)); }
+
+/* p + floats, where that may lie outside the array: for masked loads, prefetches and the origin of a band. */
+static inline float *displaced(const float *p, ptrdiff_t floats)
+{
+    return (float *)((uintptr_t)p + (uintptr_t)floats * sizeof(float));
+}
+
+/* The lanes from first up to last, both 0 to LANES. */
+INLINE vec_mask vec_lanes(int first, int last)
+{
+    return mask_and(ivec_less(ivec_splat(first - 1), ivec_iota()), ivec_less(ivec_iota(), ivec_splat(last)));
+}
+
+static inline ivec ivec_select(vec_mask mask, ivec then, ivec otherwise)
+{
+    return (ivec)vec_select(mask, (vec)then, (vec)otherwise);
+}
+
+/* a + b in the lanes of the mask, and a in the others, where -0 may become 0. */
+static inline vec vec_add_in(vec_mask mask, vec a, vec b) { return vec_add(a, (vec)((ivec)mask & (ivec)b)); }
+
+/* counts, with one more in the lanes of the mask. */
+static inline ivec ivec_count(ivec counts, vec_mask mask) { return (ivec)((vec_bits)counts - (vec_bits)mask); }
+
+/* A pooling index in each lane. They are unsigned, so that sums and differences wrap. */
+typedef uint32_t offsets __attribute__((vector_size(sizeof(vec))));
+
+/* In each lane, an output's gradient and the index of the cell that it belongs to. */
+typedef struct { vec value; offsets index; } parcel;
+
+INLINE parcel no_parcel(void) { return (parcel){vec_zero(), (offsets)ivec_splat(-1)}; }
+
+/* Adds the gradient to sum in the lanes where it belongs to cell, and counts it as delivered. */
+INLINE void deliver(parcel p, offsets cell, vec *sum, offsets *delivered)
+{
+    const vec_mask here = ivec_equal((ivec)p.index, (ivec)cell);
+    *sum = vec_add_in(here, *sum, p.value);
+    *delivered = (offsets)ivec_count((ivec)*delivered, here);
+}
+
+static inline uint32_t offsets_total(offsets counts)
+{
+    uint32_t total = 0;
+    for (int i = 0; i < LANES; i++)
+        total += counts[i];
+    return total;
+}
+
+INLINE void store_lane_by_lane(float *p, ptrdiff_t stride, vec v, int n)
+{
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        if (i < n)
+            p[i * stride] = v[i];
+}
+
+/* The _n forms touch exactly n values, 0 to LANES. Other lanes load as zero. */
+INLINE void vec_store_n(float *p, vec v, int n)
+{
+    if (n == LANES)
+        vec_store(p, v);
+    else
+        store_lane_by_lane(p, 1, v, n);
+}
+
+INLINE void ivec_store_n(int32_t *p, ivec v, int n)
+{
+    if (n == LANES) {
+        memcpy(p, &v, sizeof v);
+        return;
+    }
+    UNROLL
+    for (int i = 0; i < LANES - 1; i++)
+        if (i < n)
+            p[i] = ((vec_ints)v)[i];
+}
+
+/* Lane i is p[i * stride] if bit i is set, and else comes from v. */
+INLINE vec load_lane_by_lane(const float *p, ptrdiff_t stride, unsigned bits, vec v)
+{
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        if (bits >> i & 1) {
+            const float *lane = displaced(p, i * stride);
+            /* Hides the address from gcc's vectoriser, which would put a wide v together in memory. */
+            if (LANES > 4 && stride != 1)
+                __asm__("" : "+r"(lane));
+            v[i] = *lane;
+        }
+    return v;
+}
+
+/* Touches only the lanes of the mask; the others come from fill. */
+INLINE vec vec_load_in(const float *p, vec_mask mask, vec fill)
+{
+    const unsigned bits = mask_bits(mask);
+    return bits == (1u << LANES) - 1 ? vec_load(p) : load_lane_by_lane(p, 1, bits, fill);
+}
+
+/* Lane i is p[i * stride]. Touches only the lanes of the mask; the others come from fill. */
+INLINE vec vec_load_every(const float *p, ptrdiff_t stride, vec_mask mask, vec fill)
+{
+    return stride == 1 ? vec_load_in(p, mask, fill) : load_lane_by_lane(p, stride, mask_bits(mask), fill);
+}
+
+/* Lane i is p[i * step] if it is one of those lanes, and else fill. */
+INLINE vec vec_load_lanes(const float *p, ptrdiff_t step, range lanes, float fill)
+{
+    if (step != 2)
+        return vec_load_every(p, step, vec_lanes((int)lanes.first, (int)lanes.last), vec_splat(fill));
+    const ptrdiff_t first = 2 * lanes.first, last = greater(first, 2 * lanes.last - 1);
+    const vec_mask low = vec_lanes(lane_count(first), lane_count(last));
+    const vec_mask high = vec_lanes(lane_count(first - LANES), lane_count(last - LANES));
+    return vec_even(vec_load_in(p, low, vec_splat(fill)), vec_load_in(displaced(p, LANES), high, vec_splat(fill)));
+}
+
+/* In each lane, the largest value so far and where it was: -1 if nothing has beaten the floor. */
+typedef struct { vec value; ivec index; } winner;
+
+INLINE winner no_winner(float floor) { return (winner){vec_splat(floor), ivec_splat(-1)}; }
+
+/* v wins where it is greater. */
+INLINE void challenge(winner *best, vec v, ivec index)
+{
+    best->index = ivec_select(vec_greater(v, best->value), index, best->index);
+    best->value = vec_larger(best->value, v);
+}
+
+/* Lane i is first + i * step, wrapped around to 32 bits. */
+INLINE ivec ivec_ramp(ptrdiff_t first, ptrdiff_t step)
+{
+    return ivec_add(ivec_splat((int32_t)first), ivec_mul(ivec_iota(), ivec_splat((int32_t)step)));
+}
+
+/* Lane i is its index times scale, plus first + i * step; or -1 if it has no winner. */
+INLINE ivec winning_cells(winner best, int32_t scale, ptrdiff_t first, ptrdiff_t step)
+{
+    const ivec cells = ivec_add(ivec_mul(best.index, ivec_splat(scale)), ivec_ramp(first, step));
+    return ivec_select(ivec_less(best.index, ivec_splat(0)), best.index, cells);
+}
+
+/* Of count taps that lie step apart, those that fall in 0 up to size from some start between lowest and highest. */
+INLINE range taps_inside(ptrdiff_t lowest, ptrdiff_t highest, ptrdiff_t count, size_t step, ptrdiff_t size)
+{
+    const ptrdiff_t first = lesser((greater(-highest, 0) + step - 1) / step, count);
+    return (range){first, lesser((greater(size - lowest, 0) + step - 1) / step, count)};
+}
+
+/* ---------------------------------------------------------------------------------------------------------------
+ * maxpool2x2s2_1x16x26x26_indexed_pool
+ * with indices, vectors along rows, 4 channels
+ * ------------------------------------------------------------------------------------------------------------- */
+
+#define IN_C 16
+#define IN_H 52
+#define IN_W 52
+#define IN_IMAGE 0
+#define IN_CHANNEL 2704
+#define IN_ROW 52
+#define OUT_H 26
+#define OUT_W 26
+#define OUT_IMAGE 0
+#define OUT_CHANNEL 676
+#define OUT_ROW 26
+#define OUT_PIXEL 1
+#define INDEX_IMAGE 0
+#define INDEX_CHANNEL 676
+#define INDEX_ROW 26
+#define INDEX_PIXEL 1
+#define KERNEL_H 2
+#define KERNEL_W 2
+#define STRIDE_H 2
+#define STRIDE_W 2
+#define DILATION_H 1
+#define DILATION_W 1
+#define PAD_TOP 0
+#define PAD_LEFT 0
+#define PLANE 2704
+#define TILE 4
+#define TILES 4
+#define VECTORS 4
+
+/* n neighbouring windows, in that many channels. plane is the number of the first channel's first cell. */
+INLINE void k0_tile(const float *x, float *y, int32_t *indices, ptrdiff_t plane, ptrdiff_t top, ptrdiff_t left,
+    int channels, int n)
+{
+    const range rows = taps_inside(top, top, KERNEL_H, DILATION_H, IN_H);
+    const range columns = taps_inside(left, left + (n - 1) * STRIDE_W, KERNEL_W, DILATION_W, IN_W);
+    winner start = no_winner(-3.4028235e+38f);
+    winner best[VECTORS];
+    UNROLL
+    for (int j = 0; j < VECTORS; j++)
+        best[j] = start;
+
+    for (ptrdiff_t ky = rows.first; ky < rows.last; ky++) {
+        for (ptrdiff_t kx = columns.first; kx < columns.last; kx++) {
+            const ptrdiff_t iy = top + ky * DILATION_H, ix = left + kx * DILATION_W;
+            const range inside = taps_inside(ix, ix, n, STRIDE_W, IN_W);
+            const ivec cells = ivec_ramp(iy * IN_W + ix, STRIDE_W);
+            UNROLL
+            for (ptrdiff_t j = 0; j < channels; j++) {
+                const float *p = displaced(x, j * IN_CHANNEL + iy * IN_ROW + ix);
+                challenge(&best[j], vec_load_lanes(p, STRIDE_W, inside, -INFINITY), cells);
+            }
+        }
+    }
+
+    UNROLL
+    for (ptrdiff_t j = 0; j < channels; j++) {
+        vec_store_n(y + j * OUT_CHANNEL, best[j].value, n);
+        ivec_store_n(indices + j * INDEX_CHANNEL, winning_cells(best[j], 1, plane + j * PLANE, 0), n);
+    }
+}
+
+STEP void maxpool2x2s2_1x16x26x26_indexed_pool(const float *x, float *y, int32_t *indices, range units)
+{
+    for (ptrdiff_t unit = units.first; unit < units.last; unit++) {
+        const ptrdiff_t n = unit / OUT_H / TILES, c = unit / OUT_H % TILES * TILE, oy = unit % OUT_H;
+        for (ptrdiff_t ox = 0; ox < OUT_W; ox += LANES) {
+            const float *image = x + n * IN_IMAGE + c * IN_CHANNEL;
+            float *values = y + n * OUT_IMAGE + c * OUT_CHANNEL + oy * OUT_ROW + ox * OUT_PIXEL;
+            int32_t *cells = indices + n * INDEX_IMAGE + c * INDEX_CHANNEL + oy * INDEX_ROW + ox * INDEX_PIXEL;
+            const ptrdiff_t plane = (n * IN_C + c) * PLANE;
+            const ptrdiff_t top = oy * STRIDE_H - PAD_TOP, left = ox * STRIDE_W - PAD_LEFT;
+            k0_tile(image, values, cells, plane, top, left, TILE, lane_count(OUT_W - ox));
+        }
+    }
+}
+
+#undef IN_C
+#undef IN_H
+#undef IN_W
+#undef IN_IMAGE
+#undef IN_CHANNEL
+#undef IN_ROW
+#undef OUT_H
+#undef OUT_W
+#undef OUT_IMAGE
+#undef OUT_CHANNEL
+#undef OUT_ROW
+#undef OUT_PIXEL
+#undef INDEX_IMAGE
+#undef INDEX_CHANNEL
+#undef INDEX_ROW
+#undef INDEX_PIXEL
+#undef KERNEL_H
+#undef KERNEL_W
+#undef STRIDE_H
+#undef STRIDE_W
+#undef DILATION_H
+#undef DILATION_W
+#undef PAD_TOP
+#undef PAD_LEFT
+#undef PLANE
+#undef TILE
+#undef TILES
+#undef VECTORS
+
+/* ---------------------------------------------------------------------------------------------------------------
+ * scatter_add_1x16x52x52
+ * scatter by index into 16 planes of 2704 cells, 1 at a time
+ * ------------------------------------------------------------------------------------------------------------- */
+
+#define CELLS 2704
+#define OUTPUTS 676
+#define GROUP 1
+
+/* Scatters into neighbouring planes. The pointers are those of the first, whose cells are numbered from start.
+ * Less that start and unsigned, index -1 lies past the end of any plane. */
+INLINE void k1_scatter(const float *restrict dy, const int32_t *restrict indices, float *restrict dx,
+    uint32_t start, ptrdiff_t planes)
+{
+    UNROLL
+    for (ptrdiff_t o = 0; o < OUTPUTS; o++) {
+        UNROLL
+        for (ptrdiff_t p = 0; p < planes; p++) {
+            const ptrdiff_t cell = (uint32_t)indices[p * OUTPUTS + o] - start - (uint32_t)(p * CELLS);
+            if (__builtin_expect(cell < CELLS, 1))
+                dx[p * CELLS + cell] += dy[p * OUTPUTS + o];
+        }
+    }
+}
+
+STEP void scatter_add_1x16x52x52(const float *dy, const int32_t *indices, float *dx, range units)
+{
+    for (ptrdiff_t p = units.first * GROUP; p < units.last * GROUP; p += GROUP) {
+        k1_scatter(dy + p * OUTPUTS, indices + p * OUTPUTS, dx + p * CELLS, (uint32_t)(p * CELLS), GROUP);
+    }
+}
+
+#undef CELLS
+#undef OUTPUTS
+#undef GROUP
+
+/* ---------------------------------------------------------------------------------------------------------------
+ * gather_1x16x52x52
+ * compares each cell's index with those of the windows that cover it, vectors along rows
+ * ------------------------------------------------------------------------------------------------------------- */
+
+#define CELLS 2704
+#define OUTPUTS 676
+#define HEIGHT 52
+#define WIDTH 52
+#define OUT_H 26
+#define OUT_W 26
+#define KERNEL_H 2
+#define KERNEL_W 2
+#define STRIDE_H 2
+#define STRIDE_W 2
+#define PAD_TOP 0
+#define PAD_LEFT 0
+
+/* The outputs from column ox on. Those that do not exist carry nothing; the flags say where all do. */
+INLINE parcel k2_fetch(const float *dy, const int32_t *indices, ptrdiff_t oy, ptrdiff_t ox, int rows_exist,
+    int columns_exist)
+{
+    if (!rows_exist && (oy < 0 || oy >= OUT_H))
+        return no_parcel();
+    const ptrdiff_t o = oy * OUT_W + ox;
+    if (columns_exist)
+        return (parcel){vec_load(dy + o), (offsets)ivec_load(indices + o)};
+    const vec_mask inside = vec_lanes(lane_count(-ox), lane_count(OUT_W - ox));
+    const vec index_bits = vec_load_in(displaced((const float *)indices, o), inside, (vec)no_parcel().index);
+    return (parcel){vec_load_in(displaced(dy, o), inside, vec_zero()), (offsets)index_bits};
+}
+
+INLINE void k2_put(float *dx, vec sum, int lanes)
+{
+    vec_store_n(dx, sum, lanes);
+}
+
+/* A block is the STRIDE_H by STRIDE_W cells of dx that one step of the window passes. Each lane has its own, in the
+ * next column; corner is the index of cell 0 as seen from there. Returns how many gradients they received. */
+INLINE offsets k2_block(const float *restrict dy, const int32_t *restrict indices, float *restrict dx,
+    offsets corner, ptrdiff_t by, ptrdiff_t bx, int rows_exist, int columns_exist)
+{
+    const parcel w00 = k2_fetch(dy, indices, by, bx, rows_exist, columns_exist);
+    const ptrdiff_t y = by * STRIDE_H, x = bx * STRIDE_W;
+    offsets delivered = {0};
+    {
+        const ptrdiff_t cell = y * WIDTH + x;
+        vec sum0 = vec_zero();
+        offsets own0 = corner + (uint32_t)cell;
+        if (!columns_exist) /* no index names a cell past the row's end */
+            own0 = (offsets)ivec_select(vec_lanes(0, lane_count(26 - bx)), (ivec)own0, ivec_splat(-2));
+        deliver(w00, own0, &sum0, &delivered);
+        vec sum1 = vec_zero();
+        offsets own1 = corner + (uint32_t)(cell + 1);
+        if (!columns_exist) /* no index names a cell past the row's end */
+            own1 = (offsets)ivec_select(vec_lanes(0, lane_count(26 - bx)), (ivec)own1, ivec_splat(-2));
+        deliver(w00, own1, &sum1, &delivered);
+        k2_put(dx + cell, vec_zip_low(sum0, sum1), columns_exist ? LANES : lane_count(WIDTH - x));
+        if (columns_exist || x + LANES < WIDTH)
+            k2_put(dx + cell + LANES, vec_zip_high(sum0, sum1), columns_exist ? LANES : lane_count(WIDTH - x - LANES));
+    }
+    if (rows_exist || y + 1 < HEIGHT) {
+        const ptrdiff_t cell = (y + 1) * WIDTH + x;
+        vec sum0 = vec_zero();
+        offsets own0 = corner + (uint32_t)cell;
+        if (!columns_exist) /* no index names a cell past the row's end */
+            own0 = (offsets)ivec_select(vec_lanes(0, lane_count(26 - bx)), (ivec)own0, ivec_splat(-2));
+        deliver(w00, own0, &sum0, &delivered);
+        vec sum1 = vec_zero();
+        offsets own1 = corner + (uint32_t)(cell + 1);
+        if (!columns_exist) /* no index names a cell past the row's end */
+            own1 = (offsets)ivec_select(vec_lanes(0, lane_count(26 - bx)), (ivec)own1, ivec_splat(-2));
+        deliver(w00, own1, &sum1, &delivered);
+        k2_put(dx + cell, vec_zip_low(sum0, sum1), columns_exist ? LANES : lane_count(WIDTH - x));
+        if (columns_exist || x + LANES < WIDTH)
+            k2_put(dx + cell + LANES, vec_zip_high(sum0, sum1), columns_exist ? LANES : lane_count(WIDTH - x - LANES));
+    }
+    return delivered;
+}
+
+/* A row of blocks. */
+INLINE offsets k2_row(const float *dy, const int32_t *indices, float *dx, offsets corner, ptrdiff_t by, int rows_exist)
+{
+    offsets delivered = {0};
+    for (ptrdiff_t bx = 0; bx < 24; bx += LANES)
+        delivered += k2_block(dy, indices, dx, corner, by, bx, rows_exist, 1);
+    delivered += k2_block(dy, indices, dx, corner, by, 24, rows_exist, 0);
+    return delivered;
+}
+
+/* Adds the gradients of one plane whose indices lie outside their own windows, where no block looks for them. */
+static void k2_add_wanderers(const float *dy, const int32_t *indices, float *dx, uint32_t start)
+{
+    for (ptrdiff_t o = 0; o < OUTPUTS; o++) {
+        const ptrdiff_t cell = (uint32_t)indices[o] - start;
+        const ptrdiff_t ky = cell / WIDTH - (o / OUT_W * STRIDE_H - PAD_TOP);
+        const ptrdiff_t kx = cell % WIDTH - (o % OUT_W * STRIDE_W - PAD_LEFT);
+        if (cell < CELLS && (ky < 0 || ky >= KERNEL_H || kx < 0 || kx >= KERNEL_W))
+            dx[cell] += dy[o];
+    }
+}
+
+/* A unit is a plane. If every gradient was delivered, none can have wandered. */
+STEP void gather_1x16x52x52(const float *dy, const int32_t *indices, float *dx, range units)
+{
+    offsets delivered = {0};
+    for (ptrdiff_t p = units.first; p < units.last; p++) {
+        const ptrdiff_t from = p * OUTPUTS, to = p * CELLS;
+        const offsets corner = (offsets)ivec_ramp(to, STRIDE_W);
+        for (ptrdiff_t by = 0; by < 26; by++)
+            delivered += k2_row(dy + from, indices + from, dx + to, corner, by, 1);
+    }
+    if (offsets_total(delivered) != (uint32_t)((units.last - units.first) * OUTPUTS))
+        for (ptrdiff_t p = units.first; p < units.last; p++)
+            k2_add_wanderers(dy + p * OUTPUTS, indices + p * OUTPUTS, dx + p * CELLS, (uint32_t)(p * CELLS));
+}
+
+#undef CELLS
+#undef OUTPUTS
+#undef HEIGHT
+#undef WIDTH
+#undef OUT_H
+#undef OUT_W
+#undef KERNEL_H
+#undef KERNEL_W
+#undef STRIDE_H
+#undef STRIDE_W
+#undef PAD_TOP
+#undef PAD_LEFT
+
+/* One thread's part of the forward pass: it is number `member` in a team of `size`. */
+void kernel_run_portable(const float *input0, float *output0, int32_t *output1, int member, int size)
+{
+    const team_t team = {member, size};
+
+    /* darknet.maxpool(size=2, stride=2, return_indices=True): 1x16x52x52 -> 1x16x26x26 */
+    maxpool2x2s2_1x16x26x26_indexed_pool(input0, output0, output1, share(104, team));
+}
+
+/* Whether this thread's part of the indices has one that the pooling could not have given. */
+int kernel_stray_portable(const int32_t *indices, int member, int size)
+{
+    const ptrdiff_t length = 676; /* of a run of indices that are neighbours in memory */
+    const uint32_t cells = 2704u; /* that each may name */
+    const range runs = share(16, (team_t){member, size});
+    offsets strays = {0};
+    for (ptrdiff_t run = runs.first; run < runs.last; run++) {
+        const uint32_t start = (uint32_t)(run) * cells;
+        for (ptrdiff_t next = 0; next < length; next += LANES) {
+            const ptrdiff_t i = next;
+            const offsets index = (offsets)ivec_load(indices + run * length + i);
+            const offsets cell = index - start;
+            strays |= (offsets)(cell >= cells) & ~index; /* ~index is zero just for -1 */
+        }
+    }
+    const offsets none = {0};
+    return memcmp(&strays, &none, sizeof none) != 0;
+}
+
+/* One thread's part of the backward pass, which adds to dx. */
+void kernel_backward_portable(const float *dy, const int32_t *indices, float *dx, int member, int size)
+{
+    const team_t team = {member, size};
+    const float_mode callers_mode = flush_subnormals();
+
+    /* darknet.maxpool(size=2, stride=2, return_indices=True): 1x16x26x26 -> 1x16x52x52 */
+    scatter_add_1x16x52x52(dy, indices, dx, share(16, team));
+
+    restore_float_mode(callers_mode);
+}
+
+/* One thread's part of the backward pass, in the form that overwrites dx. */
+void kernel_gradient_portable(const float *dy, const int32_t *indices, float *dx, int member, int size)
+{
+    const team_t team = {member, size};
+    const float_mode callers_mode = flush_subnormals();
+
+    /* darknet.maxpool(size=2, stride=2, return_indices=True): 1x16x26x26 -> 1x16x52x52 */
+    gather_1x16x52x52(dy, indices, dx, share(16, team));
+
+    restore_float_mode(callers_mode);
+}
+
+/* kernel's entry points. They pick the target, align the buffers and start the threads. */
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+void kernel_run_portable(const float *input0, float *output0, int32_t *output1, int member, int size);
+int kernel_stray_portable(const int32_t *indices, int member, int size);
+void kernel_backward_portable(const float *dy, const int32_t *indices, float *dx, int member, int size);
+void kernel_gradient_portable(const float *dy, const int32_t *indices, float *dx, int member, int size);
+
+typedef struct {
+    void (*run)(const float *input0, float *output0, int32_t *output1, int member, int size);
+    int (*stray)(const int32_t *indices, int member, int size);
+    void (*backward)(const float *dy, const int32_t *indices, float *dx, int member, int size);
+    void (*gradient)(const float *dy, const int32_t *indices, float *dx, int member, int size);
+} target_t;
+
+/* The functions for the best instruction set that this CPU has. */
+static target_t best_target(void)
+{
+    return (target_t){kernel_run_portable, kernel_stray_portable, kernel_backward_portable, kernel_gradient_portable};
+}
+
+int kernel_pack(const float *weights, void *packed)
+{
+    (void)weights;
+    (void)packed;
+    return best_target().run ? 0 : 1;
+}
+
+int kernel_run(const void *packed, const float *input0, float *output0, int32_t *output1, void *workspace,
+    int threads)
+{
+    (void)packed;
+    (void)workspace;
+    const target_t target = best_target();
+    if (!target.run)
+        return 1;
+    if (threads < 1)
+        return 3;
+#ifdef _OPENMP
+    if (threads > 1) {
+#pragma omp parallel num_threads(threads)
+        {
+            const int member = omp_get_thread_num(), size = omp_get_num_threads();
+            target.run(input0, output0, output1, member, size);
+        }
+        return 0;
+    }
+#endif
+    target.run(input0, output0, output1, 0, 1);
+    return 0;
+}
+
+int kernel_backward(const float *dy, const int32_t *indices, float *dx, void *workspace, int threads)
+{
+    (void)workspace;
+    const target_t target = best_target();
+    if (!target.run)
+        return 1;
+    if (threads < 1)
+        return 3;
+#ifdef _OPENMP
+    if (threads > 1) {
+        int stray = 0;
+#pragma omp parallel num_threads(threads)
+        {
+            const int member = omp_get_thread_num(), size = omp_get_num_threads();
+            if (target.stray(indices, member, size)) {
+#pragma omp atomic write
+                stray = 1;
+            }
+#pragma omp barrier
+            if (!stray)
+                target.backward(dy, indices, dx, member, size);
+        }
+        return stray ? 2 : 0;
+    }
+#endif
+    if (target.stray(indices, 0, 1))
+        return 2;
+    target.backward(dy, indices, dx, 0, 1);
+    return 0;
+}
+
+int kernel_gradient(const float *dy, const int32_t *indices, float *dx, void *workspace, int threads)
+{
+    (void)workspace;
+    const target_t target = best_target();
+    if (!target.run)
+        return 1;
+    if (threads < 1)
+        return 3;
+#ifdef _OPENMP
+    if (threads > 1) {
+        int stray = 0;
+#pragma omp parallel num_threads(threads)
+        {
+            const int member = omp_get_thread_num(), size = omp_get_num_threads();
+            if (target.stray(indices, member, size)) {
+#pragma omp atomic write
+                stray = 1;
+            }
+#pragma omp barrier
+            if (!stray)
+                target.gradient(dy, indices, dx, member, size);
+        }
+        return stray ? 2 : 0;
+    }
+#endif
+    if (target.stray(indices, 0, 1))
+        return 2;
+    target.gradient(dy, indices, dx, 0, 1);
+    return 0;
+}

@@ -1,0 +1,995 @@
+/* kernel: a neural network's forward pass
+ *
+ * Written by layergen for AVX2 and FMA: 16 registers of 8 floats.
+ *
+ *   input0   float[1][112][112][16], in NHWC order
+ *   output0  float[1][10], row-major
+ *
+ * The steps, in order:
+ *
+ *   conv1x1_1x64x112x112_direct      0: Conv2d(16, 64, 1, activation='relu')
+ *   maxpool2x2s2_1x64x56x56_sliding  1: MaxPool2d(2)
+ *   mean_1x64x1x1_reduce_across      2: GlobalAvgPool2d()
+ *   conv1x1_1x10x1x1_direct          3: Linear(64, 10)
+ *
+ * 26,694,912 FLOPs, scheduled for 2 threads. Any other number gives the same result.
+ * Bytes: 8,512 of packed weights, 803,072 of arena, 114,688 of scratch for each thread.
+ */
+
+/* The interface.
+ *
+ * Nothing here allocates or keeps state. The caller brings every buffer; plain malloc will do, and none may overlap.
+ * Functions return 0, or else write nothing and return
+ *
+ *   1  if this CPU runs none of the targets: avx2;
+ *   3  if threads is less than 1.
+ */
+#ifndef LAYERGEN_KERNEL_H
+#define LAYERGEN_KERNEL_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* input0, "x": float[1][112][112][16], in NHWC order. */
+#define KERNEL_INPUT0_FLOATS 200704
+/* output0, "3": float[1][10], row-major. */
+#define KERNEL_OUTPUT0_FLOATS 10
+
+/* Plain float32 values, the same for every target. */
+#define KERNEL_WEIGHT_FLOATS 1738
+#define KERNEL_PACKED_BYTES 8576
+#define KERNEL_WORKSPACE_BYTES(threads) (803136 + (size_t)(threads) * 114688)
+
+/* Fills packed from the weights, one array after another. Call it once; what it was given may then be freed. Any
+ * number of calls may read packed at once. It suits this CPU and this address only, so do not save or move it. */
+int kernel_pack(const float *weights, void *packed);
+
+/* The forward pass, on at most that many threads. Calls that overlap in time each need their own workspace, of
+ * KERNEL_WORKSPACE_BYTES(threads) bytes; what it holds beforehand does not matter. */
+int kernel_run(const void *packed, const float *input0, float *output0, void *workspace, int threads);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
+
+#ifdef __x86_64__
+
+#include <immintrin.h>
+#include <math.h>
+#include <string.h>
+
+/* The instruction set is named here, so the compiler needs no flag for it. */
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((target("avx2,fma"))), apply_to = function)
+#else
+#pragma GCC push_options
+#pragma GCC target("avx2,fma")
+#endif
+
+#define STEP static __attribute__((noinline))
+#define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+#pragma clang diagnostic ignored "-Wpass-failed" /* some counts are constant only where a function is inlined */
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL _Pragma("GCC unroll 16")
+#endif
+
+typedef struct { ptrdiff_t first, last; } range; /* up to, but without, last */
+typedef struct { int member, size; } team_t;
+
+/* This thread's part of that many units of work. */
+static inline range share(ptrdiff_t units, team_t team)
+{
+    return (range){units * team.member / team.size, units * (team.member + 1) / team.size};
+}
+
+/* A team of one has no region of its own, so its barrier would bind to a region of the caller's. */
+static inline void wait_for(team_t team)
+{
+    if (team.size > 1) {
+#ifdef _OPENMP
+#pragma omp barrier
+#endif
+    }
+}
+
+/* The words that kernel_avx2.c is written in, as AVX2 and FMA spell them. */
+
+typedef __m256 vec;
+typedef __m256i ivec;
+typedef __m256i vec_mask;
+enum { LANES = 8 };
+static inline vec vec_zero(void) { return _mm256_setzero_ps(); }
+static inline vec vec_splat(float x) { return _mm256_set1_ps(x); }
+static inline vec vec_load(const float *p) { return _mm256_loadu_ps(p); }
+static inline void vec_store(float *p, vec v) { _mm256_storeu_ps(p, v); }
+static inline ivec ivec_splat(int32_t x) { return _mm256_set1_epi32(x); }
+static inline ivec ivec_iota(void) { return _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7); }
+static inline vec_mask vec_greater(vec a, vec b) { return (vec_mask)_mm256_cmp_ps(a, b, _CMP_GT_OQ); }
+static inline vec_mask vec_is_nan(vec a) { return (vec_mask)_mm256_cmp_ps(a, a, _CMP_UNORD_Q); }
+static inline vec_mask ivec_less(ivec a, ivec b) { return _mm256_cmpgt_epi32(b, a); }
+static inline vec_mask mask_and(vec_mask a, vec_mask b) { return a & b; }
+
+/* Bit i is set if the mask has lane i. */
+static inline unsigned mask_bits(vec_mask mask) { return (unsigned)_mm256_movemask_ps((vec)mask); }
+
+static inline vec vec_select(vec_mask mask, vec then, vec otherwise)
+{
+    return _mm256_blendv_ps(otherwise, then, (vec)mask);
+}
+
+/* Whether the compiler can tell that the condition holds. It chooses between two ways that are both right. */
+#define known(condition) (__builtin_constant_p(condition) && (condition))
+
+/* The _n forms touch exactly n values, 0 to LANES. Other lanes load as zero. */
+INLINE vec vec_load_n(const float *p, int n)
+{
+    if (known(n == LANES))
+        return vec_load(p);
+    if (known(n == 4))
+        return _mm256_zextps128_ps256(_mm_loadu_ps(p));
+    return _mm256_maskload_ps(p, ivec_less(ivec_iota(), ivec_splat(n)));
+}
+
+INLINE void vec_store_n(float *p, vec v, int n)
+{
+    if (n == LANES) {
+        vec_store(p, v);
+        return;
+    }
+    /* In pieces, because AMD's masked store is microcoded. */
+    __m128 rest = _mm256_castps256_ps128(v);
+    if (n & 4) {
+        _mm_storeu_ps(p, rest);
+        rest = _mm256_extractf128_ps(v, 1);
+    }
+    if (n & 2) {
+        memcpy(p + (n & 4), &rest, 2 * sizeof(float));
+        rest = _mm_movehl_ps(rest, rest);
+    }
+    if (n & 1)
+        memcpy(p + (n & 6), &rest, sizeof(float));
+}
+
+/* Touches only the lanes of the mask; the others come from fill. */
+INLINE vec vec_load_in(const float *p, vec_mask mask, vec fill)
+{
+    if (known((mask[0] & mask[1] & mask[2] & mask[3]) == -1))
+        return vec_load(p);
+    return (vec)((ivec)_mm256_maskload_ps(p, mask) | ((ivec)fill & ~mask));
+}
+
+/* The even and the odd lanes of a followed by b. */
+static inline vec vec_even(vec a, vec b)
+{
+    return (vec)_mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(a, b, 0x88), 0xd8);
+}
+
+/* The first and the second half of a[0], b[0], a[1], b[1] and so on. */
+static inline vec vec_zip_low(vec a, vec b)
+{
+    return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x20);
+}
+
+static inline vec vec_zip_high(vec a, vec b)
+{
+    return _mm256_permute2f128_ps(_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b), 0x31);
+}
+
+/* p + floats, where that may lie outside the array: for masked loads, prefetches and the origin of a band. */
+static inline float *displaced(const float *p, ptrdiff_t floats)
+{
+    return (float *)((uintptr_t)p + (uintptr_t)floats * sizeof(float));
+}
+
+/* Lane i is p[i * stride] if bit i is set, and else comes from v. */
+INLINE vec load_lane_by_lane(const float *p, ptrdiff_t stride, unsigned bits, vec v)
+{
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        if (bits >> i & 1) {
+            const float *lane = displaced(p, i * stride);
+            /* Hides the address from gcc's vectoriser, which would put a wide v together in memory. */
+            if (LANES > 4 && stride != 1)
+                __asm__("" : "+r"(lane));
+            v[i] = *lane;
+        }
+    return v;
+}
+
+/* Lane i is p[i * stride]. Touches only the lanes of the mask; the others come from fill. */
+INLINE vec vec_load_every(const float *p, ptrdiff_t stride, vec_mask mask, vec fill)
+{
+    if (stride == 1)
+        return vec_load_in(p, mask, fill);
+    if (stride != 2)
+        return load_lane_by_lane(p, stride, mask_bits(mask), fill);
+    const vec low = _mm256_maskload_ps(p, (vec_mask)vec_zip_low((vec)mask, vec_zero()));
+    const vec high = _mm256_maskload_ps(displaced(p, LANES), (vec_mask)vec_zip_high((vec)mask, vec_zero()));
+    return (vec)((ivec)vec_even(low, high) | ((ivec)fill & ~mask));
+}
+
+static inline vec vec_add(vec a, vec b) { return _mm256_add_ps(a, b); }
+static inline vec vec_sub(vec a, vec b) { return _mm256_sub_ps(a, b); }
+static inline vec vec_div(vec a, vec b) { return _mm256_div_ps(a, b); }
+
+/* a * b + c, and c - a * b. */
+static inline vec vec_fma(vec a, vec b, vec c) { return _mm256_fmadd_ps(a, b, c); }
+
+/* b if it beats a, else a: so a wins ties, a NaN in a stays and a NaN in b is skipped. */
+static inline vec vec_larger(vec a, vec b) { return _mm256_max_ps(b, a); }
+
+/* NaN if either is; else b if it beats a, else a. */
+static inline vec vec_max(vec a, vec b) { return _mm256_or_ps(vec_larger(a, b), (vec)vec_is_nan(b)); }
+
+/* In a chain of steps, the rows of a tensor that this thread holds. They lie in planes, or in one if channels are last. */
+typedef struct {
+    float *data;
+    ptrdiff_t height, row_floats, planes, plane_floats;
+    ptrdiff_t unit_rows; /* its writer computes this many rows at a time */
+    ptrdiff_t image, top, end;
+} band;
+
+/* The input rows that a window reads for these output rows, padding included. */
+static inline range rows_read(range rows, ptrdiff_t extent, ptrdiff_t stride, ptrdiff_t pad)
+{
+    return rows.first < rows.last ? (range){rows.first * stride - pad, (rows.last - 1) * stride - pad + extent} : rows;
+}
+
+/* The units that compute these rows of image n. */
+static inline range units_for(range rows, ptrdiff_t n, ptrdiff_t height, ptrdiff_t unit_rows)
+{
+    const ptrdiff_t before = n * ((height + unit_rows - 1) / unit_rows), count = (rows.last - rows.first + unit_rows - 1) / unit_rows;
+    return (range){before + rows.first / unit_rows, before + rows.first / unit_rows + count};
+}
+
+static inline ptrdiff_t lesser(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
+static inline ptrdiff_t greater(ptrdiff_t a, ptrdiff_t b) { return a > b ? a : b; }
+
+/* Moves the band down to the wanted rows of image n, keeping those that it has. Returns the rows still to compute. */
+static range slide(band *b, ptrdiff_t n, range wanted)
+{
+    const ptrdiff_t first = greater(wanted.first, 0), last = lesser(wanted.last, b->height);
+    if (first >= last || (n == b->image && last <= b->end))
+        return (range){0, 0};
+    if (n != b->image || first >= b->end) {
+        b->image = n;
+        b->top = b->end = first / b->unit_rows * b->unit_rows;
+    } else if (first > b->top) {
+        for (float *plane = b->data; plane < b->data + b->planes * b->plane_floats; plane += b->plane_floats)
+            memmove(plane, plane + (first - b->top) * b->row_floats, (b->end - first) * b->row_floats * sizeof(float));
+        b->top = first;
+    }
+    const range missing = {b->end, lesser(b->height, (last + b->unit_rows - 1) / b->unit_rows * b->unit_rows)};
+    b->end = missing.last;
+    return missing;
+}
+
+/* Where row 0 would be, so that steps address a band as if it were the whole image. */
+static inline float *origin(const band *b) { return displaced(b->data, -b->top * b->row_floats); }
+
+typedef uint32_t vec_bits __attribute__((vector_size(sizeof(vec))));
+static inline vec vec_abs(vec x) { return (vec)((vec_bits)x & 0x7fffffffu); }
+typedef uint64_t float_mode;
+
+static inline void restore_float_mode(float_mode mode)
+{
+#if defined(__x86_64__)
+    const uint32_t csr = (uint32_t)mode;
+    __asm__ volatile("ldmxcsr %0" : : "m"(csr) : "memory");
+#elif defined(__aarch64__)
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory");
+#else
+    (void)mode;
+#endif
+}
+
+/* Makes this thread treat subnormals as zero, and returns the mode to restore. */
+static inline float_mode flush_subnormals(void)
+{
+#if defined(__x86_64__)
+    uint32_t before;
+    __asm__ volatile("stmxcsr %0" : "=m"(before));
+    restore_float_mode(before | 0x8040);
+#elif defined(__aarch64__)
+    float_mode before;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(before));
+    restore_float_mode(before | 1 << 24);
+#else
+    const float_mode before = 0;
+#endif
+    return before;
+}
+
+/* n, held to 0 to LANES. */
+static inline int lane_count(ptrdiff_t n) { return (int)greater(0, lesser(n, LANES)); }
+
+/* Kahan's summation: excess is what rounding has added to total so far. */
+typedef struct { vec total, excess; } long_sum;
+
+static inline vec vec_if_greater(vec a, vec b, vec then, vec otherwise)
+{
+    return vec_select(vec_greater(a, b), then, otherwise);
+}
+
+/* Moves count partial sums into long ones. */
+INLINE void carry_sums(long_sum *sums, vec *parts, int count)
+{
+    UNROLL
+    for (int j = 0; j < count; j++) {
+        const vec term = vec_sub(parts[j], sums[j].excess), total = vec_add(sums[j].total, term);
+        const vec excess = vec_sub(vec_sub(total, sums[j].total), term);
+        sums[j].total = total;
+        sums[j].excess = vec_if_greater(vec_splat(INFINITY), vec_abs(excess), excess, vec_zero());
+        parts[j] = vec_zero();
+    }
+}
+
+/* The lanes from first up to last, both 0 to LANES. */
+INLINE vec_mask vec_lanes(int first, int last)
+{
+    return mask_and(ivec_less(ivec_splat(first - 1), ivec_iota()), ivec_less(ivec_iota(), ivec_splat(last)));
+}
+
+/* x held to a bound, which is not NaN. A NaN in x stays; where x and the bound are both zeros, it is either. */
+static inline vec vec_at_least(vec x, vec low) { return vec_larger(x, low); }
+
+static inline vec vec_relu(vec x) { return vec_at_least(x, vec_zero()); }
+
+/* Fills a row of width floats with count values that lie stride apart, then zeros. Without values it is all zeros. */
+static void pack_row(float *row, ptrdiff_t width, const float *values, ptrdiff_t count, ptrdiff_t stride)
+{
+    for (ptrdiff_t i = 0; i < width; i++)
+        row[i] = values && i < count ? values[i * stride] : 0.0f;
+}
+
+INLINE void store_lane_by_lane(float *p, ptrdiff_t stride, vec v, int n)
+{
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        if (i < n)
+            p[i * stride] = v[i];
+}
+
+/* Stores each of the first n lanes at p[lane * stride]. */
+INLINE void vec_store_every(float *p, ptrdiff_t stride, vec v, int n)
+{
+    if (stride == 1)
+        vec_store_n(p, v, n);
+    else
+        store_lane_by_lane(p, stride, v, n);
+}
+
+/* Iterations first up to last of one loop, in iteration number outer of the loops around it. */
+typedef struct { ptrdiff_t outer, first, last; } span;
+
+/* Takes the next span from units, each of which is grain of a loop's size iterations. Returns 0 if none is left. */
+INLINE int take_span(range *units, ptrdiff_t size, ptrdiff_t grain, span *s)
+{
+    const ptrdiff_t per_loop = (size + grain - 1) / grain;
+    const ptrdiff_t first = units->first % per_loop;
+    const ptrdiff_t count = lesser(units->last - units->first, per_loop - first);
+    *s = (span){units->first / per_loop, first * grain, lesser((first + count) * grain, size)};
+    units->first += count;
+    return count > 0;
+}
+
+/* n floats, 1 to LANES, that lie step apart. Other lanes hold anything. */
+INLINE vec vec_load_spaced(const float *p, ptrdiff_t step, int n)
+{
+    if (step == 0)
+        return vec_splat(*p);
+    if (step == 1)
+        return vec_load_n(p, n);
+    if (step == 2) {
+        const int floats = 2 * n - 1;
+        if (floats <= LANES)
+            return vec_even(vec_load_n(p, floats), vec_zero());
+        return vec_even(vec_load(p), vec_load_n(p + LANES, floats - LANES));
+    }
+    return vec_load_every(p, step, vec_lanes(0, n), vec_zero());
+}
+
+/* The same, with fill in the other lanes. */
+INLINE vec vec_load_or(const float *p, ptrdiff_t step, int n, float fill)
+{
+    return n == LANES ? vec_load_spaced(p, step, n) : vec_load_every(p, step, vec_lanes(0, n), vec_splat(fill));
+}
+
+/* ---------------------------------------------------------------------------------------------------------------
+ * conv1x1_1x64x112x112_direct
+ * direct, vectors along channels, tiles of 6 pixels by 16 channels, bands of 1 rows
+ * ------------------------------------------------------------------------------------------------------------- */
+
+#define IN_IMAGE 0
+#define IN_CHANNEL 1
+#define IN_ROW 1792
+#define IN_PIXEL 16
+#define OUT_C 64
+#define OUT_IMAGE 0
+#define OUT_CHANNEL 1
+#define OUT_ROW 7168
+#define OUT_PIXEL 64
+#define STRIDE_H 1
+#define GROUP_IN 16
+#define GROUP_OUT 64
+#define STRIPS 112
+#define BAND 1
+#define ROW_TILES 19
+#define WIDE_TILES 17
+#define PANELS 4
+#define PANEL_C 16
+#define PANEL_FLOATS 272
+
+/* A position in the output. */
+typedef struct { float *y; } k0_cursor;
+
+INLINE k0_cursor k0_move(k0_cursor at, ptrdiff_t n, ptrdiff_t oc, ptrdiff_t oy, ptrdiff_t ox)
+{
+    at.y += n * OUT_IMAGE + oc * OUT_CHANNEL + oy * OUT_ROW + ox * OUT_PIXEL;
+    return at;
+}
+
+static inline vec k0_activate(vec sum)
+{
+    return vec_relu(sum);
+}
+
+/* Stores the first lanes of a finished vector, that far from the cursor. */
+INLINE void k0_finish(k0_cursor at, ptrdiff_t oc, ptrdiff_t oy, ptrdiff_t ox, vec sum, int lanes)
+{
+    at = k0_move(at, 0, oc, oy, ox);
+    vec_store_n(at.y, k0_activate(sum), lanes);
+}
+
+/* Weights are packed in panels of PANEL_C output channels: a row of biases, then a row for each term of the sum. */
+static void conv1x1_1x64x112x112_direct_pack(const float *weight, const float *bias, float *packed)
+{
+    for (ptrdiff_t oc = 0, channels; oc < OUT_C; oc += channels) {
+        channels = lesser(PANEL_C, GROUP_OUT - oc % GROUP_OUT);
+        const ptrdiff_t width = (channels + LANES - 1) / LANES * LANES;
+        pack_row(packed, width, bias ? bias + oc : NULL, channels, 1);
+        packed += width;
+        for (ptrdiff_t ic = 0; ic < GROUP_IN; ic++) {
+            pack_row(packed, width, weight + oc * GROUP_IN + ic, channels, GROUP_IN);
+            packed += width;
+        }
+    }
+}
+
+/* 6 pixels by 16 channels. */
+static inline void k0_tile_6x16(const float *x, const float *w, k0_cursor out)
+{
+    vec acc0_0 = vec_load(w), acc0_1 = vec_load(w + LANES);
+    vec acc1_0 = vec_load(w), acc1_1 = vec_load(w + LANES);
+    vec acc2_0 = vec_load(w), acc2_1 = vec_load(w + LANES);
+    vec acc3_0 = vec_load(w), acc3_1 = vec_load(w + LANES);
+    vec acc4_0 = vec_load(w), acc4_1 = vec_load(w + LANES);
+    vec acc5_0 = vec_load(w), acc5_1 = vec_load(w + LANES);
+    w += 16;
+    for (ptrdiff_t ic = 0; ic < GROUP_IN; ic++) {
+        const float *in = x + ic * IN_CHANNEL;
+        const vec v0 = vec_load(w);
+        const vec v1 = vec_load(w + LANES);
+        const vec s0 = vec_splat(in[0 * IN_PIXEL]);
+        acc0_0 = vec_fma(s0, v0, acc0_0);
+        acc0_1 = vec_fma(s0, v1, acc0_1);
+        const vec s1 = vec_splat(in[1 * IN_PIXEL]);
+        acc1_0 = vec_fma(s1, v0, acc1_0);
+        acc1_1 = vec_fma(s1, v1, acc1_1);
+        const vec s2 = vec_splat(in[2 * IN_PIXEL]);
+        acc2_0 = vec_fma(s2, v0, acc2_0);
+        acc2_1 = vec_fma(s2, v1, acc2_1);
+        const vec s3 = vec_splat(in[3 * IN_PIXEL]);
+        acc3_0 = vec_fma(s3, v0, acc3_0);
+        acc3_1 = vec_fma(s3, v1, acc3_1);
+        const vec s4 = vec_splat(in[4 * IN_PIXEL]);
+        acc4_0 = vec_fma(s4, v0, acc4_0);
+        acc4_1 = vec_fma(s4, v1, acc4_1);
+        const vec s5 = vec_splat(in[5 * IN_PIXEL]);
+        acc5_0 = vec_fma(s5, v0, acc5_0);
+        acc5_1 = vec_fma(s5, v1, acc5_1);
+        w += 16;
+    }
+    k0_finish(out, 0, 0, 0, acc0_0, LANES);
+    k0_finish(out, 8, 0, 0, acc0_1, LANES);
+    k0_finish(out, 0, 0, 1, acc1_0, LANES);
+    k0_finish(out, 8, 0, 1, acc1_1, LANES);
+    k0_finish(out, 0, 0, 2, acc2_0, LANES);
+    k0_finish(out, 8, 0, 2, acc2_1, LANES);
+    k0_finish(out, 0, 0, 3, acc3_0, LANES);
+    k0_finish(out, 8, 0, 3, acc3_1, LANES);
+    k0_finish(out, 0, 0, 4, acc4_0, LANES);
+    k0_finish(out, 8, 0, 4, acc4_1, LANES);
+    k0_finish(out, 0, 0, 5, acc5_0, LANES);
+    k0_finish(out, 8, 0, 5, acc5_1, LANES);
+}
+
+/* 5 pixels by 16 channels. */
+static inline void k0_tile_5x16(const float *x, const float *w, k0_cursor out)
+{
+    vec acc0_0 = vec_load(w), acc0_1 = vec_load(w + LANES);
+    vec acc1_0 = vec_load(w), acc1_1 = vec_load(w + LANES);
+    vec acc2_0 = vec_load(w), acc2_1 = vec_load(w + LANES);
+    vec acc3_0 = vec_load(w), acc3_1 = vec_load(w + LANES);
+    vec acc4_0 = vec_load(w), acc4_1 = vec_load(w + LANES);
+    w += 16;
+    for (ptrdiff_t ic = 0; ic < GROUP_IN; ic++) {
+        const float *in = x + ic * IN_CHANNEL;
+        const vec v0 = vec_load(w);
+        const vec v1 = vec_load(w + LANES);
+        const vec s0 = vec_splat(in[0 * IN_PIXEL]);
+        acc0_0 = vec_fma(s0, v0, acc0_0);
+        acc0_1 = vec_fma(s0, v1, acc0_1);
+        const vec s1 = vec_splat(in[1 * IN_PIXEL]);
+        acc1_0 = vec_fma(s1, v0, acc1_0);
+        acc1_1 = vec_fma(s1, v1, acc1_1);
+        const vec s2 = vec_splat(in[2 * IN_PIXEL]);
+        acc2_0 = vec_fma(s2, v0, acc2_0);
+        acc2_1 = vec_fma(s2, v1, acc2_1);
+        const vec s3 = vec_splat(in[3 * IN_PIXEL]);
+        acc3_0 = vec_fma(s3, v0, acc3_0);
+        acc3_1 = vec_fma(s3, v1, acc3_1);
+        const vec s4 = vec_splat(in[4 * IN_PIXEL]);
+        acc4_0 = vec_fma(s4, v0, acc4_0);
+        acc4_1 = vec_fma(s4, v1, acc4_1);
+        w += 16;
+    }
+    k0_finish(out, 0, 0, 0, acc0_0, LANES);
+    k0_finish(out, 8, 0, 0, acc0_1, LANES);
+    k0_finish(out, 0, 0, 1, acc1_0, LANES);
+    k0_finish(out, 8, 0, 1, acc1_1, LANES);
+    k0_finish(out, 0, 0, 2, acc2_0, LANES);
+    k0_finish(out, 8, 0, 2, acc2_1, LANES);
+    k0_finish(out, 0, 0, 3, acc3_0, LANES);
+    k0_finish(out, 8, 0, 3, acc3_1, LANES);
+    k0_finish(out, 0, 0, 4, acc4_0, LANES);
+    k0_finish(out, 8, 0, 4, acc4_1, LANES);
+}
+
+/* The first WIDE_TILES tiles of a row are one pixel wider than the rest. */
+INLINE ptrdiff_t k0_tile_start(ptrdiff_t tile) { return (tile * 5 + lesser(tile, WIDE_TILES)); }
+
+/* A unit is one output row. Each panel of weights serves a band of units before the next is read. */
+STEP void conv1x1_1x64x112x112_direct(const float *x, float *y, const float *packed, range units)
+{
+    for (ptrdiff_t unit = units.first, count; unit < units.last; unit += count) {
+        const ptrdiff_t n = unit / STRIPS, first = unit % STRIPS;
+        count = lesser(BAND, lesser(STRIPS - first, units.last - unit));
+        const k0_cursor result = k0_move((k0_cursor){y}, n, 0, 0, 0);
+        for (ptrdiff_t panel = 0; panel < PANELS; panel++) {
+            const ptrdiff_t oc = panel * PANEL_C;
+            const float *source = x + n * IN_IMAGE, *w = packed + panel * PANEL_FLOATS;
+            for (ptrdiff_t oy = first; oy < first + count; oy++)
+                for (ptrdiff_t tile = 0; tile < ROW_TILES; tile++) {
+                    const ptrdiff_t ox = k0_tile_start(tile);
+                    const float *in = source + oy * STRIDE_H * IN_ROW + ox * IN_PIXEL;
+                    const k0_cursor out = k0_move(result, 0, oc, oy, ox);
+                    if (tile < WIDE_TILES)
+                        k0_tile_6x16(in, w, out);
+                    else
+                        k0_tile_5x16(in, w, out);
+                }
+        }
+    }
+}
+
+#undef IN_IMAGE
+#undef IN_CHANNEL
+#undef IN_ROW
+#undef IN_PIXEL
+#undef OUT_C
+#undef OUT_IMAGE
+#undef OUT_CHANNEL
+#undef OUT_ROW
+#undef OUT_PIXEL
+#undef STRIDE_H
+#undef GROUP_IN
+#undef GROUP_OUT
+#undef STRIPS
+#undef BAND
+#undef ROW_TILES
+#undef WIDE_TILES
+#undef PANELS
+#undef PANEL_C
+#undef PANEL_FLOATS
+
+/* ---------------------------------------------------------------------------------------------------------------
+ * maxpool2x2s2_1x64x56x56_sliding
+ * sliding window, vectors along channels, tiles of 2 rows, 8 vectors of channels at a time
+ * ------------------------------------------------------------------------------------------------------------- */
+
+#define IN_C 64
+#define IN_IMAGE 0
+#define IN_CHANNEL 1
+#define IN_ROW 7168
+#define IN_PIXEL 64
+#define OUT_W 56
+#define OUT_IMAGE 0
+#define OUT_CHANNEL 1
+#define OUT_ROW 3584
+#define OUT_PIXEL 64
+#define KERNEL_W 2
+#define STRIDE_H 2
+#define STRIDE_W 2
+#define DILATION_W 1
+#define PAD_TOP 0
+#define PAD_LEFT 0
+#define TILE_H 2
+#define ROW_GROUPS 28
+#define BLOCKS 1
+#define BLOCK_C 64
+
+/* A position in the output. */
+typedef struct { float *y; } k1_cursor;
+
+INLINE k1_cursor k1_move(k1_cursor at, ptrdiff_t n, ptrdiff_t oc, ptrdiff_t oy, ptrdiff_t ox)
+{
+    at.y += n * OUT_IMAGE + oc * OUT_CHANNEL + oy * OUT_ROW + ox * OUT_PIXEL;
+    return at;
+}
+
+/* Stores the first lanes of a finished vector, that far from the cursor. */
+INLINE void k1_finish(k1_cursor at, ptrdiff_t oc, ptrdiff_t oy, ptrdiff_t ox, vec sum, int lanes)
+{
+    at = k1_move(at, 0, oc, oy, ox);
+    vec_store_n(at.y, sum, lanes);
+}
+
+/* 2 outputs, one above the other, from the 4 input rows that they have inside the image. */
+static inline void k1_tile0(const float *x, ptrdiff_t left, k1_cursor out)
+{
+    const vec none = vec_splat(-INFINITY);
+    vec row0 = none, row1 = none, row2 = none, row3 = none;
+    UNROLL for (ptrdiff_t kx = 0; kx < KERNEL_W; kx++) {
+        const ptrdiff_t ix = left + kx * DILATION_W;
+        const float *in = displaced(x, ix * IN_PIXEL);
+        const vec in0 = vec_load(in);
+        row0 = kx ? vec_max(row0, in0) : in0;
+        const vec in1 = vec_load(displaced(in, 1 * IN_ROW));
+        row1 = kx ? vec_max(row1, in1) : in1;
+        const vec in2 = vec_load(displaced(in, 2 * IN_ROW));
+        row2 = kx ? vec_max(row2, in2) : in2;
+        const vec in3 = vec_load(displaced(in, 3 * IN_ROW));
+        row3 = kx ? vec_max(row3, in3) : in3;
+    }
+    const vec rows0_1 = vec_max(row0, row1);
+    const vec rows2_3 = vec_max(row2, row3);
+    k1_finish(out, 0, 0, 0, rows0_1, LANES);
+    k1_finish(out, 0, 1, 0, rows2_3, LANES);
+}
+
+/* A unit is TILE_H output rows. */
+STEP void maxpool2x2s2_1x64x56x56_sliding(const float *x, float *y, range units)
+{
+    for (size_t unit = units.first; unit < (size_t)units.last; unit++) {
+        const ptrdiff_t n = unit / ROW_GROUPS, group = unit % ROW_GROUPS;
+        const ptrdiff_t oy = group * TILE_H, top = oy * STRIDE_H - PAD_TOP;
+        for (ptrdiff_t block = 0; block < BLOCKS; block++)
+            for (ptrdiff_t ox = 0; ox < OUT_W; ox++) {
+                const ptrdiff_t left = ox * STRIDE_W - PAD_LEFT;
+                for (ptrdiff_t c = block * BLOCK_C; c < lesser(IN_C, (block + 1) * BLOCK_C); c += LANES) {
+                    const float *in = displaced(x, n * IN_IMAGE + c * IN_CHANNEL + top * IN_ROW);
+                    const k1_cursor out = k1_move((k1_cursor){y}, n, c, oy, ox);
+                    k1_tile0(in, left, out);
+                }
+            }
+    }
+}
+
+#undef IN_C
+#undef IN_IMAGE
+#undef IN_CHANNEL
+#undef IN_ROW
+#undef IN_PIXEL
+#undef OUT_W
+#undef OUT_IMAGE
+#undef OUT_CHANNEL
+#undef OUT_ROW
+#undef OUT_PIXEL
+#undef KERNEL_W
+#undef STRIDE_H
+#undef STRIDE_W
+#undef DILATION_W
+#undef PAD_TOP
+#undef PAD_LEFT
+#undef TILE_H
+#undef ROW_GROUPS
+#undef BLOCKS
+#undef BLOCK_C
+
+/* ---------------------------------------------------------------------------------------------------------------
+ * mean_1x64x1x1_reduce_across
+ * mean of 3136 terms, 32 results at a time
+ * ------------------------------------------------------------------------------------------------------------- */
+
+#define VECTORS 4
+#define ROUNDS 3136
+#define BLOCK 128
+#define TILE 32
+#define SPACING 1
+#define ROUND_STEP 64
+#define OUT_STEP 1
+
+INLINE void k2_fold(vec acc[VECTORS], const float *x, int floats)
+{
+    UNROLL
+    for (int j = 0; j < VECTORS; j++) {
+        const int n = lane_count(floats - j * LANES);
+        if (n)
+            acc[j] = vec_add(acc[j], vec_load_or(x + (ptrdiff_t)j * LANES * SPACING, SPACING, n, 0.0f));
+    }
+}
+
+/* A lane for each of that many results. */
+INLINE void k2_tile(const float *x, float *y, int results)
+{
+    vec acc[VECTORS];
+    UNROLL
+    for (int j = 0; j < VECTORS; j++)
+        acc[j] = vec_splat(0.0f);
+    long_sum sums[VECTORS] = {0};
+    for (ptrdiff_t block = 0; block < ROUNDS; block += BLOCK) {
+        for (ptrdiff_t r = block; r < lesser(block + BLOCK, ROUNDS); r++)
+            k2_fold(acc, x + r * ROUND_STEP, results);
+        carry_sums(sums, acc, VECTORS);
+    }
+    UNROLL
+    for (int j = 0; j < VECTORS; j++)
+        acc[j] = sums[j].total;
+
+    UNROLL
+    for (int j = 0; j < VECTORS; j++) {
+        const int n = lane_count(results - j * LANES);
+        if (n)
+            vec_store_every(y + (ptrdiff_t)j * LANES * OUT_STEP, OUT_STEP, vec_div(acc[j], vec_splat(3136.0f)), n);
+    }
+}
+
+INLINE void k2_run(const float *x, float *y, ptrdiff_t count)
+{
+    ptrdiff_t i = 0;
+    for (; i + TILE <= count; i += TILE)
+        k2_tile(x + i, y + i, TILE);
+}
+
+STEP void mean_1x64x1x1_reduce_across(const float *x, float *y, range units)
+{
+    for (span s; take_span(&units, 64, 32, &s);)
+        k2_run(x + s.first, y + s.first, s.last - s.first);
+}
+
+#undef VECTORS
+#undef ROUNDS
+#undef BLOCK
+#undef TILE
+#undef SPACING
+#undef ROUND_STEP
+#undef OUT_STEP
+
+/* ---------------------------------------------------------------------------------------------------------------
+ * conv1x1_1x10x1x1_direct
+ * direct, vectors along channels, tiles of 1 pixels by 10 channels, bands of 1 tiles
+ * ------------------------------------------------------------------------------------------------------------- */
+
+#define IN_IMAGE 0
+#define IN_CHANNEL 1
+#define IN_PIXEL 0
+#define OUT_C 10
+#define OUT_IMAGE 0
+#define OUT_CHANNEL 1
+#define OUT_ROW 0
+#define OUT_PIXEL 0
+#define GROUP_IN 64
+#define GROUP_OUT 10
+#define STRIPS 1
+#define BAND 1
+#define PANELS 1
+#define PANEL_C 16
+#define PANEL_FLOATS 1040
+
+/* A position in the output. */
+typedef struct { float *y; } k3_cursor;
+
+INLINE k3_cursor k3_move(k3_cursor at, ptrdiff_t n, ptrdiff_t oc, ptrdiff_t oy, ptrdiff_t ox)
+{
+    at.y += n * OUT_IMAGE + oc * OUT_CHANNEL + oy * OUT_ROW + ox * OUT_PIXEL;
+    return at;
+}
+
+/* Stores the first lanes of a finished vector, that far from the cursor. */
+INLINE void k3_finish(k3_cursor at, ptrdiff_t oc, ptrdiff_t oy, ptrdiff_t ox, vec sum, int lanes)
+{
+    at = k3_move(at, 0, oc, oy, ox);
+    vec_store_n(at.y, sum, lanes);
+}
+
+/* Weights are packed in panels of PANEL_C output channels: a row of biases, then a row for each term of the sum. */
+static void conv1x1_1x10x1x1_direct_pack(const float *weight, const float *bias, float *packed)
+{
+    for (ptrdiff_t oc = 0, channels; oc < OUT_C; oc += channels) {
+        channels = lesser(PANEL_C, GROUP_OUT - oc % GROUP_OUT);
+        const ptrdiff_t width = (channels + LANES - 1) / LANES * LANES;
+        pack_row(packed, width, bias ? bias + oc : NULL, channels, 1);
+        packed += width;
+        for (ptrdiff_t ic = 0; ic < GROUP_IN; ic++) {
+            pack_row(packed, width, weight + oc * GROUP_IN + ic, channels, GROUP_IN);
+            packed += width;
+        }
+    }
+}
+
+/* 1 pixels by 10 channels. */
+static inline void k3_tile_1x10(const float *x, const float *w, k3_cursor out)
+{
+    vec acc0_0 = vec_load(w), acc0_1 = vec_load(w + LANES);
+    w += 16;
+    for (ptrdiff_t ic = 0; ic < GROUP_IN; ic++) {
+        const float *in = x + ic * IN_CHANNEL;
+        const vec v0 = vec_load(w);
+        const vec v1 = vec_load(w + LANES);
+        const vec s0 = vec_splat(in[0 * IN_PIXEL]);
+        acc0_0 = vec_fma(s0, v0, acc0_0);
+        acc0_1 = vec_fma(s0, v1, acc0_1);
+        w += 16;
+    }
+    k3_finish(out, 0, 0, 0, acc0_0, LANES);
+    k3_finish(out, 8, 0, 0, acc0_1, 2);
+}
+
+INLINE ptrdiff_t k3_tile_start(ptrdiff_t tile) { return tile * 1; }
+
+/* A unit is one tile of pixels. Each panel of weights serves a band of units before the next is read. */
+STEP void conv1x1_1x10x1x1_direct(const float *x, float *y, const float *packed, range units)
+{
+    for (ptrdiff_t unit = units.first, count; unit < units.last; unit += count) {
+        const ptrdiff_t n = unit / STRIPS, first = unit % STRIPS;
+        count = lesser(BAND, lesser(STRIPS - first, units.last - unit));
+        const k3_cursor result = k3_move((k3_cursor){y}, n, 0, 0, 0);
+        for (ptrdiff_t panel = 0; panel < PANELS; panel++) {
+            const ptrdiff_t oc = panel * PANEL_C;
+            const float *source = x + n * IN_IMAGE, *w = packed + panel * PANEL_FLOATS;
+            for (ptrdiff_t tile = first; tile < first + count; tile++) {
+                const ptrdiff_t ox = k3_tile_start(tile);
+                const float *in = source + ox * IN_PIXEL;
+                const k3_cursor out = k3_move(result, 0, oc, 0, ox);
+                k3_tile_1x10(in, w, out);
+            }
+        }
+    }
+}
+
+#undef IN_IMAGE
+#undef IN_CHANNEL
+#undef IN_PIXEL
+#undef OUT_C
+#undef OUT_IMAGE
+#undef OUT_CHANNEL
+#undef OUT_ROW
+#undef OUT_PIXEL
+#undef GROUP_IN
+#undef GROUP_OUT
+#undef STRIPS
+#undef BAND
+#undef PANELS
+#undef PANEL_C
+#undef PANEL_FLOATS
+
+/* Rearranges the weights into the order that the steps read them in. */
+void kernel_pack_avx2(const float *weights, float *packed)
+{
+    conv1x1_1x64x112x112_direct_pack(weights, weights + 1024, packed);
+    conv1x1_1x10x1x1_direct_pack(weights + 1088, weights + 1728, packed + 1088);
+}
+
+/* One thread's part of the forward pass: it is number `member` in a team of `size`. */
+void kernel_run_avx2(const float *packed, const float *input0, float *output0, float *arena, int member, int size)
+{
+    const team_t team = {member, size};
+    float *const scratch = arena + 200768 + (ptrdiff_t)member * 28672; /* this thread's own */
+    const float_mode callers_mode = flush_subnormals();
+
+    /* 2 steps take turns on 2 rows, so that the tensors between them stay in cache. */
+    {
+        band band0 = {.data = scratch, .height = 112, .unit_rows = 1, .image = -1,
+            .row_floats = 7168, .planes = 1, .plane_floats = 28672};
+        const range mine = share(28, team);
+        for (ptrdiff_t unit = mine.first, count; unit < mine.last; unit += count) {
+            const ptrdiff_t n = unit / 28, first = unit % 28;
+            count = lesser(1, lesser(28 - first, mine.last - unit));
+            const range rows1 = {first * 2, lesser(56, (first + count) * 2)};
+            const range rows0 = slide(&band0, n, rows_read(rows1, 2, 2, 0));
+            /* 0: Conv2d(16, 64, 1, activation='relu'): 1x16x112x112 -> 1x64x112x112 */
+            conv1x1_1x64x112x112_direct(input0, origin(&band0), packed, units_for(rows0, n, 112, 1));
+            /* 1: MaxPool2d(2): 1x64x112x112 -> 1x64x56x56 */
+            maxpool2x2s2_1x64x56x56_sliding(origin(&band0), arena, units_for(rows1, n, 56, 2));
+        }
+    }
+    wait_for(team);
+
+    /* 2: GlobalAvgPool2d(): 1x64x56x56 -> 1x64x1x1 */
+    mean_1x64x1x1_reduce_across(arena, arena + 200704, share(2, team));
+    wait_for(team);
+
+    /* 3: Linear(64, 10): 1x64x1x1 -> 1x10x1x1 */
+    conv1x1_1x10x1x1_direct(arena + 200704, output0, packed + 1088, share(1, team));
+
+    restore_float_mode(callers_mode);
+}
+
+#ifdef __clang__
+#pragma clang attribute pop
+#else
+#pragma GCC pop_options
+#endif
+
+#endif /* __x86_64__ */
+
+/* kernel's entry points. They pick the target, align the buffers and start the threads. */
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+#ifdef __x86_64__
+void kernel_pack_avx2(const float *weights, float *packed);
+void kernel_run_avx2(const float *packed, const float *input0, float *output0, float *arena, int member, int size);
+#endif
+
+typedef struct {
+    void (*pack)(const float *weights, float *packed);
+    void (*run)(const float *packed, const float *input0, float *output0, float *arena, int member, int size);
+} target_t;
+
+/* The functions for the best instruction set that this CPU has, or null ones. */
+static target_t best_target(void)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+        return (target_t){kernel_pack_avx2, kernel_run_avx2};
+#endif
+    return (target_t){0};
+}
+
+/* The first cache line that starts in a buffer. The sizes in the header allow for what this skips. */
+static float *aligned(const void *buffer)
+{
+    return (float *)(((uintptr_t)buffer + 63) & ~(uintptr_t)63);
+}
+
+int kernel_pack(const float *weights, void *packed)
+{
+    const target_t target = best_target();
+    if (!target.pack)
+        return 1;
+    target.pack(weights, aligned(packed));
+    return 0;
+}
+
+int kernel_run(const void *packed, const float *input0, float *output0, void *workspace, int threads)
+{
+    const target_t target = best_target();
+    if (!target.run)
+        return 1;
+    if (threads < 1)
+        return 3;
+#ifdef _OPENMP
+    if (threads > 1) {
+#pragma omp parallel num_threads(threads)
+        {
+            const int member = omp_get_thread_num(), size = omp_get_num_threads();
+            target.run(aligned(packed), input0, output0, aligned(workspace), member, size);
+        }
+        return 0;
+    }
+#endif
+    target.run(aligned(packed), input0, output0, aligned(workspace), 0, 1);
+    return 0;
+}

@@ -1,0 +1,155 @@
+"""Renders the gallery in this folder. With --check it changes nothing, and fails if the gallery is stale.
+
+Targets and thread counts are fixed and nothing is timed, so every machine gets the same bytes.
+"""
+
+import argparse
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import layergen as lg
+from layergen import ops
+from layergen.codegen.steps import render_sections
+from layergen.graph import Builder
+from layergen.graph.gradient import gradient
+from layergen.kernels import algorithms
+from layergen.planning.gradient import plan_gradient
+from layergen.planning.plan import Plan
+from layergen.planning.stages import Stage
+from layergen.program import Program
+from layergen.request import Request
+from layergen.targets import TARGETS
+
+FOLDER = Path(__file__).parent
+WRITTEN_BY_HAND = ("README.md", "render.py")
+THREADS = 2
+
+
+def layer(what: Any, shape: ops.Shape, target: str = "avx2", layout: str = "NCHW", backward: bool = False) -> Program:
+    """`shape` is N, C, H, W, whatever the layout."""
+    graph = Request.of(what, shape).graph()
+    return Program(graph, layout=layout, threads=THREADS, targets=[TARGETS[target]], backward=backward)
+
+
+def operation(op: ops.Op, *shapes: ops.Shape, layout: str = "NCHW") -> Plan:
+    """For what only models have."""
+    builder = Builder()
+    inputs = [builder.input(f"x{index}", shape) for index, shape in enumerate(shapes)]
+    graph = builder.finish({"y": builder.apply(op, *inputs)})
+    return Program(graph, layout=layout, threads=THREADS, targets=[TARGETS["avx2"]]).plan
+
+
+def backward(pooling: Program) -> Plan:
+    return plan_gradient(gradient(pooling.graph, accumulate=False), pooling.layout, pooling.plan.chooser)
+
+
+def whole_programs() -> dict[str, Program]:
+    classifier = lg.Sequential(
+        [lg.Conv2d(16, 64, 1, activation="relu"), lg.MaxPool2d(2), lg.GlobalAvgPool2d(), lg.Linear(64, 10)]
+    )
+    conv = lg.Conv2d(64, 64, 3, padding=1, activation="relu")
+    depthwise = lg.Conv2d(32, 32, 3, padding=1, groups=32, activation="hardswish")
+    return {
+        "conv3x3_avx512": layer(conv, (1, 64, 56, 56), "avx512", "NHWC"),
+        "conv1x1_avx2": layer(lg.Conv2d(64, 128, 1), (1, 64, 28, 28), "avx2"),
+        "depthwise3x3_neon": layer(depthwise, (1, 32, 56, 56), "neon", "NHWC"),
+        "maxpool_backward_portable": layer(
+            lg.darknet.maxpool(size=2, stride=2, return_indices=True), (1, 16, 52, 52), "portable", backward=True
+        ),
+        "network_avx2": layer(classifier, (1, 16, 112, 112), "avx2", "NHWC"),
+    }
+
+
+def single_steps() -> dict[str, Plan]:
+    """For each algorithm that the whole programs are not about, a plan with a step that it fits."""
+    image = (1, 3, 64, 64)
+    doubling = ops.Resample(tuple(ops.Taps.of(axis, np.arange(64) // 2) for axis in (2, 3)))
+    to_channels_last = ops.Transpose((0, 2, 3, 1))
+    depth_pool = lg.darknet.maxpool(maxpool_depth=1, out_channels=2)
+    return {
+        "blocks": operation(to_channels_last, (1, 64, 28, 28)),
+        "channel_max_across": layer(depth_pool, (1, 64, 26, 26)).plan,
+        "channel_max_along": layer(depth_pool, (1, 64, 26, 26), layout="NHWC").plan,
+        "columns": layer(lg.Conv2d(3, 32, 3, padding=1), (1, 3, 224, 224), layout="NHWC").plan,
+        "gather": backward(layer(lg.MaxPool2d(2, return_indices=True), (1, 32, 56, 56), layout="NHWC")),
+        "matmul": operation(ops.MatMul(), (4, 48, 32), (4, 32, 48)),
+        "paired": layer(lg.Conv2d(256, 256, 1), (1, 256, 28, 28), "avx512", "NHWC").plan,
+        "reduce_across": layer(lg.GlobalAvgPool2d(), (1, 64, 14, 14), layout="NHWC").plan,
+        "reduce_along": layer(lg.GlobalAvgPool2d(), (1, 64, 14, 14)).plan,
+        "resample_across": operation(doubling, (1, 64, 32, 32), layout="NHWC"),
+        "resample_along": operation(doubling, (1, 64, 32, 32)),
+        "runs": layer(lg.SiLU(), (1, 32, 28, 28)).plan,
+        "scatter": backward(layer(lg.MaxPool2d(7, stride=3, return_indices=True), (1, 8, 28, 28))),
+        "separable": layer(lg.MaxPool2d(13, stride=1, padding=6), (1, 512, 19, 19), layout="NHWC").plan,
+        "short_pixels": operation(ops.Elementwise(ops.X - ops.Y, image), image, (1, 3, 1, 1), layout="NHWC"),
+        "weave": operation(to_channels_last, image),
+    }
+
+
+def step_source(algorithm: str, plan: Plan) -> str | None:
+    """The C of the algorithm's best schedule, whether or not that won its step."""
+    for step in plan.steps:
+        for kernel in plan.rivals(step):
+            if kernel.algorithm == algorithm:
+                alone = replace(plan, stages=(Stage((replace(step, kernel=kernel),)),))
+                return render_sections([alone])[kernel].text
+    return None
+
+
+def gallery() -> dict[str, str]:
+    """The text of each file, by its path in the folder."""
+    programs = whole_programs()
+    files = {f"{name}.c": program.source for name, program in programs.items()}
+    shown = {step.kernel.algorithm for program in programs.values() for step in program.plan.steps}
+    for algorithm, plan in single_steps().items():
+        if source := step_source(algorithm, plan):
+            files[f"steps/{algorithm}.c"] = source
+            shown.add(algorithm)
+    if missing := sorted({kernel.algorithm for kernel in algorithms()} - shown):
+        sys.exit(f"Nothing in the gallery shows {', '.join(missing)}: add a case to `single_steps` in {__file__}")
+    if not any(stage.links for stage in programs["network_avx2"].plan.stages):
+        sys.exit(f"The gallery's network no longer has a chain: change it in {__file__}")
+    return files
+
+
+def stale(folder: Path, files: dict[str, str]) -> dict[str, str]:
+    """What is wrong with each file that is changed, missing or extra."""
+    paths = (path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    found = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+    faults = {name: "extra" for name in found if name not in (*files, *WRITTEN_BY_HAND)}
+    for name, text in files.items():
+        if found.get(name) != text.encode():
+            faults[name] = "changed" if name in found else "missing"
+    return dict(sorted(faults.items()))
+
+
+def refresh(folder: Path, files: dict[str, str]) -> None:
+    """Of the extra files, only C is removed: anything else was not written here."""
+    for name in stale(folder, files):
+        path = folder / name
+        if name in files:
+            path.parent.mkdir(exist_ok=True)
+            path.write_bytes(files[name].encode())
+        elif path.suffix == ".c":
+            path.unlink()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="only compare")
+    options = parser.parse_args()
+    files = gallery()
+    if not options.check:
+        refresh(FOLDER, files)
+    if faults := stale(FOLDER, files):
+        lines = [f"  {name}: {fault}" for name, fault in faults.items()]
+        sys.exit("\n".join(["The gallery is stale:", *lines, "`python generated/render.py` renders it again."]))
+    print(f"The gallery's {len(files)} files are up to date.")
+
+
+if __name__ == "__main__":
+    main()

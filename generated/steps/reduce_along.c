@@ -1,0 +1,47 @@
+/* ---------------------------------------------------------------------------------------------------------------
+ * mean_1x64x1x1_reduce_along
+ * mean of 196 terms, in vectors along 196 floats
+ * ------------------------------------------------------------------------------------------------------------- */
+
+#define VECTORS 4
+#define ROUNDS 6
+#define SPACING 1
+#define ROUND_STEP 32
+
+INLINE void fold(vec acc[VECTORS], const float *x, int floats)
+{
+    UNROLL
+    for (int j = 0; j < VECTORS; j++) {
+        const int n = lane_count(floats - j * LANES);
+        if (n)
+            acc[j] = vec_add(acc[j], vec_load_or(x + (ptrdiff_t)j * LANES * SPACING, SPACING, n, 0.0f));
+    }
+}
+
+INLINE void reduce(const float *x, float *y)
+{
+    vec acc[VECTORS];
+    UNROLL
+    for (int j = 0; j < VECTORS; j++)
+        acc[j] = vec_splat(0.0f);
+    for (ptrdiff_t r = 0; r < ROUNDS; r++)
+        fold(acc, x + r * ROUND_STEP, VECTORS * LANES);
+    fold(acc, x + (ptrdiff_t)ROUNDS * ROUND_STEP, 4);
+
+    UNROLL
+    for (int j = 1; j < VECTORS; j++)
+        acc[0] = vec_add(acc[0], acc[j]);
+    *y = vec_sum_lanes(acc[0]) / 196.0f;
+}
+
+STEP void mean_1x64x1x1_reduce_along(const float *x, float *y, range units)
+{
+    for (span s; take_span(&units, 64, 1, &s);)
+        for (ptrdiff_t i0 = s.first; i0 < s.last; i0++)
+            reduce(x + 196 * i0, y + i0);
+}
+
+#undef VECTORS
+#undef ROUNDS
+#undef SPACING
+#undef ROUND_STEP

@@ -1,0 +1,79 @@
+/* ---------------------------------------------------------------------------------------------------------------
+ * resample_1x64x64x64_resample_along
+ * 1 by 1 taps, permuting along rows
+ * ------------------------------------------------------------------------------------------------------------- */
+
+#define WHOLE 64
+#define WINDOW 8
+#define PERIOD 1
+#define ADVANCE 4
+#define ROW_TAPS 1
+#define SLOTS 1
+#define SLOT_FLOATS 64
+#define IN_ROW 32
+#define OUT_ROW 64
+
+/* An entry is a vector of outputs: where its inputs start, and for each tap which of them its lanes take. */
+static const int32_t starts[][1] = {{0}, {0}};
+static const int32_t lanes[][8] = {{0, 0, 1, 1, 2, 2, 3, 3}, {4, 4, 5, 5, 6, 6, 7, 7}};
+
+INLINE void vector(const float *x, float *y, ptrdiff_t lap, ptrdiff_t entry, int n)
+{
+    const ptrdiff_t i = (lap * PERIOD + entry) * LANES;
+    x += lap * ADVANCE + starts[entry][0];
+    const vec cells = vec_load_n(x, WINDOW);
+    const ptrdiff_t tap = entry;
+    vec_store_n(y + i, vec_permute(cells, lanes[tap]), n);
+}
+
+INLINE void row(const float *x, float *y)
+{
+    for (ptrdiff_t lap = 0; lap < 7; lap++)
+        vector(x, y, lap, 0, LANES);
+    vector(x, y, 6, 1, LANES);
+}
+
+static const int32_t row_inputs[][1] = {{0}, {0}};
+
+INLINE void blend(const float *const *lines, float *y, ptrdiff_t i, int n)
+{
+    vec_store_n(y + i, vec_load(lines[0] + i), n);
+}
+
+/* Output rows from first on. Input row r, once resampled, stays in slot r % SLOTS of the cache. */
+INLINE void rows(const float *x, float *y, ptrdiff_t first, ptrdiff_t count, float *cache)
+{
+    size_t held[SLOTS];
+    memset(held, 0xff, sizeof held);
+    for (ptrdiff_t o = 0; o < count; o++) {
+        const table_place at = look_up(first + o, 0, 2, 32, 1);
+        const float *lines[ROW_TAPS];
+        UNROLL
+        for (int t = 0; t < ROW_TAPS; t++) {
+            const size_t r = row_inputs[at.entry][t] + at.shift, slot = r % SLOTS;
+            if (held[slot] != r)
+                row(x + (ptrdiff_t)r * IN_ROW, cache + slot * SLOT_FLOATS);
+            held[slot] = r;
+            lines[t] = cache + slot * SLOT_FLOATS;
+        }
+        UNROLL
+        for (ptrdiff_t i = 0; i < WHOLE; i += LANES)
+            blend(lines, y + o * OUT_ROW, i, LANES);
+    }
+}
+
+STEP void resample_1x64x64x64_resample_along(const float *x, float *y, float *scratch, range units)
+{
+    for (span s; take_span(&units, 64, 1, &s);)
+        rows(x + 1024 * s.outer, y + 4096 * s.outer + 64 * s.first, s.first, s.last - s.first, scratch);
+}
+
+#undef WHOLE
+#undef WINDOW
+#undef PERIOD
+#undef ADVANCE
+#undef ROW_TAPS
+#undef SLOTS
+#undef SLOT_FLOATS
+#undef IN_ROW
+#undef OUT_ROW

@@ -1,0 +1,42 @@
+/* ---------------------------------------------------------------------------------------------------------------
+ * scatter_1x8x28x28
+ * scatter by index into 8 planes of 784 cells, 8 at a time
+ * ------------------------------------------------------------------------------------------------------------- */
+
+#define CELLS 784
+#define OUTPUTS 64
+#define GROUP 8
+
+/* Zeroes cells first up to last of each plane. */
+INLINE void clear(float *dx, ptrdiff_t planes, ptrdiff_t first, ptrdiff_t last)
+{
+    for (ptrdiff_t p = 0; p < planes; p++)
+        memset(dx + p * CELLS + first, 0, (size_t)(last - first) * sizeof(float));
+}
+
+/* Scatters into neighbouring planes. The pointers are those of the first, whose cells are numbered from start.
+ * Less that start and unsigned, index -1 lies past the end of any plane. */
+INLINE void scatter(const float *restrict dy, const int32_t *restrict indices, float *restrict dx,
+    uint32_t start, ptrdiff_t planes)
+{
+    clear(dx, planes, 0, CELLS);
+    for (ptrdiff_t o = 0; o < OUTPUTS; o++) {
+        UNROLL
+        for (ptrdiff_t p = 0; p < planes; p++) {
+            const ptrdiff_t cell = (uint32_t)indices[p * OUTPUTS + o] - start - (uint32_t)(p * CELLS);
+            if (__builtin_expect(cell < CELLS, 1))
+                dx[p * CELLS + cell] += dy[p * OUTPUTS + o];
+        }
+    }
+}
+
+STEP void scatter_1x8x28x28(const float *dy, const int32_t *indices, float *dx, range units)
+{
+    for (ptrdiff_t p = units.first * GROUP; p < units.last * GROUP; p += GROUP) {
+        scatter(dy + p * OUTPUTS, indices + p * OUTPUTS, dx + p * CELLS, (uint32_t)(p * CELLS), GROUP);
+    }
+}
+
+#undef CELLS
+#undef OUTPUTS
+#undef GROUP
