@@ -6,12 +6,14 @@ import numpy as np
 
 from layergen import arguments
 from layergen.errors import SpecError
+from layergen.ops import Shape
 from layergen.runtime import arrays, memory
 from layergen.runtime.library import Library, ffi, pointer_to
-from layergen.runtime.runner import Entry, require_success
+from layergen.runtime.runner import FIT_TO_READ, FIT_TO_WRITE, FLOAT32, Entry, require_success
 from layergen.signature import Signature
 
 BAD_INDEX = 2
+INT32 = np.dtype(np.int32)
 
 
 class Gradient:
@@ -19,12 +21,36 @@ class Gradient:
 
     def __init__(self, library: Library, signature: Signature, threads: int) -> None:
         self._signature = signature
-        self._add = Entry(library, signature, "backward", 3, threads)
+        self._add = Entry(library, signature, "backward", 3, threads).__call__
         has_overwrite = f"{signature.name}_gradient" in library  # exports leave it out
-        self._overwrite = Entry(library, signature, "gradient", 3, threads) if has_overwrite else None
+        self._overwrite = Entry(library, signature, "gradient", 3, threads).__call__ if has_overwrite else None
         self._results = memory.Results(signature.inputs[0].shape)
+        self._dx_form = signature.inputs[0].shape, FLOAT32, FIT_TO_WRITE
+        self._dy_form = signature.outputs[0].shape, FLOAT32, FIT_TO_READ
+        self._indices_form = (signature.outputs[1].shape, INT32, FIT_TO_READ) if signature.outputs[1:] else None
 
     def __call__(self, dy: Any, indices: Any = None, *, into: Any = None) -> np.ndarray:
+        # Arrays that C can take as they are skip the conversions, which take longer than a small layer does.
+        indices_fit = _fits(indices, self._indices_form) if self._indices_form else indices is None
+        if indices_fit and _fits(dy, self._dy_form):
+            source, winners = pointer_to(dy), ffi.NULL if indices is None else pointer_to(indices)
+            if into is None:
+                return self._fresh(source, winners)
+            if _fits(into, self._dx_form):
+                dx, before, after = pointer_to(into), -into.nbytes, dy.nbytes
+                if not (before < dx - source < after or (winners and before < dx - winners < after)):
+                    _require_done(self._add(source, winners, dx))
+                    return into
+        return self._convert_and_run(dy, indices, into)
+
+    def _fresh(self, source: Any, winners: Any) -> np.ndarray:
+        dx = self._results.new()
+        if self._overwrite is None:
+            dx.fill(0)
+        _require_done((self._overwrite or self._add)(source, winners, pointer_to(dx)))
+        return dx
+
+    def _convert_and_run(self, dy: Any, indices: Any, into: Any) -> np.ndarray:
         given = {"dy": arguments.real_array("dy", dy)}
         if indices is not None:
             given["indices"] = arguments.real_array("indices", indices)
@@ -34,21 +60,26 @@ class Gradient:
         for (name, array), port in zip(given.items(), self._signature.outputs):
             arguments.require_shape(name, array.shape, port.shape)
         winners = ffi.NULL if indices is None else pointer_to(_int32(given["indices"]))
-
-        if into is not None:
-            entry, dx = self._add, arrays.destination("into", into, self._signature.inputs[0].shape, "float32", given)
-        else:
-            entry, dx = self._overwrite or self._add, self._results.new()
-            if entry is self._add:
-                dx.fill(0)
+        source = pointer_to(arguments.float32(given["dy"]))
+        if into is None:
+            return self._fresh(source, winners)
+        dx = arrays.destination("into", into, self._signature.inputs[0].shape, "float32", given)
         written = arrays.aligned(dx)
-        status = entry(pointer_to(arguments.float32(given["dy"])), winners, pointer_to(written))
-        if status == BAD_INDEX:
-            raise _foreign_indices()
-        require_success(status)
+        _require_done(self._add(source, winners, pointer_to(written)))
         if written is not dx:
             dx[...] = written
         return dx
+
+
+def _fits(array: Any, form: tuple[Shape, np.dtype, int]) -> bool:
+    """Whether it is an array with this shape, dtype and flags."""
+    return type(array) is np.ndarray and (array.shape, array.dtype, array.flags.num & form[2]) == form
+
+
+def _require_done(status: int) -> None:
+    if status == BAD_INDEX:
+        raise _foreign_indices()
+    require_success(status)
 
 
 def _int32(indices: np.ndarray) -> np.ndarray:
