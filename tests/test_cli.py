@@ -246,6 +246,8 @@ def test_export_names_itself_after_the_source(layergen, files, residual_model):
     words = "--weights", "w.npy", "--name", "conv", "--target", "portable", "--build"
     layergen("export", CONV, *ON_SMALL_INPUT, "-o", "layer", *words)
     assert_convolved(lg.load_export("layer")(files[0]), *files)
+    second = layergen("export", "MaxPool2d(2)", *ON_SMALL_INPUT, "-o", "layer", "--target", "portable")
+    assert "example-maxpool2d/main.c" in second
 
 
 @pytest.mark.skipif(not DARKNET.exists(), reason="needs the trained models")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from layergen.cli import sources
 from layergen.exporting import export
+from layergen.exporting.manifest import SUFFIX, read_manifest
 from layergen.text import printable
 
 
@@ -32,4 +33,5 @@ def run(options: Namespace) -> None:
         build=options.build,
         threads=options.threads,
     )
-    print(printable(f"Wrote {folder}. {name}.h says how to call it, and example/ has a program that does."))
+    (example,) = (path for path in read_manifest(folder / f"{name}{SUFFIX}").files if path.endswith("/main.c"))
+    print(printable(f"Wrote {folder}. {name}.h says how to call it, and {example} is a program that does."))
