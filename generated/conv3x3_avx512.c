@@ -172,8 +172,8 @@ static inline float *displaced(const float *p, ptrdiff_t floats)
     return (float *)((uintptr_t)p + (uintptr_t)floats * sizeof(float));
 }
 
-/* Asks for the cache line at p to be brought into L2. */
-static inline void prefetch(const float *p) { __builtin_prefetch(p, 0, 2); }
+/* Asks for the cache line at p. */
+static inline void prefetch(const float *p) { __builtin_prefetch(p); }
 
 /* x held to a bound, which is not NaN. A NaN in x stays; where x and the bound are both zeros, it is either. */
 static inline vec vec_at_least(vec x, vec low) { return vec_larger(x, low); }

@@ -94,7 +94,6 @@ typedef float vec __attribute__((vector_size(16)));
 typedef int32_t ivec __attribute__((vector_size(16)));
 typedef ivec vec_mask;
 enum { LANES = 4 };
-static inline vec vec_zero(void) { return (vec){0, 0, 0, 0}; }
 static inline vec vec_splat(float x) { return (vec){x, x, x, x}; }
 
 static inline vec vec_load(const float *p)
@@ -122,7 +121,6 @@ static inline ivec ivec_mul(ivec a, ivec b) { return (ivec)((vec_bits)a * (vec_b
 
 static inline vec_mask vec_greater(vec a, vec b) { return a > b; }
 static inline vec_mask ivec_less(ivec a, ivec b) { return a < b; }
-static inline vec_mask ivec_equal(ivec a, ivec b) { return a == b; }
 static inline vec_mask mask_and(vec_mask a, vec_mask b) { return a & b; }
 
 /* Bit i is set if the mask has lane i. */
@@ -136,8 +134,6 @@ static inline __attribute__((unused)) vec vec_select(vec_mask mask, vec then, ve
     return (vec)((mask & (ivec)then) | (~mask & (ivec)otherwise));
 }
 
-static inline vec vec_add(vec a, vec b) { return a + b; }
-
 /* b if it beats a, else a: so a wins ties, a NaN in a stays and a NaN in b is skipped. */
 static inline vec vec_larger(vec a, vec b)
 {
@@ -150,10 +146,6 @@ static inline vec vec_larger(vec a, vec b)
 
 /* The even and the odd lanes of a followed by b. */
 static inline vec vec_even(vec a, vec b) { return (vec){a[0], a[2], b[0], b[2]}; }
-
-/* The first and the second half of a[0], b[0], a[1], b[1] and so on. */
-static inline vec vec_zip_low(vec a, vec b) { return (vec){a[0], b[0], a[1], b[1]}; }
-static inline vec vec_zip_high(vec a, vec b) { return (vec){a[2], b[2], a[3], b[3]}; }
 
 typedef int32_t vec_ints __attribute__((vector_size(sizeof(vec))));
 typedef uint64_t float_mode;
@@ -210,35 +202,8 @@ static inline ivec ivec_select(vec_mask mask, ivec then, ivec otherwise)
     return (ivec)vec_select(mask, (vec)then, (vec)otherwise);
 }
 
-/* a + b in the lanes of the mask, and a in the others, where -0 may become 0. */
-static inline vec vec_add_in(vec_mask mask, vec a, vec b) { return vec_add(a, (vec)((ivec)mask & (ivec)b)); }
-
-/* counts, with one more in the lanes of the mask. */
-static inline ivec ivec_count(ivec counts, vec_mask mask) { return (ivec)((vec_bits)counts - (vec_bits)mask); }
-
 /* A pooling index in each lane. They are unsigned, so that sums and differences wrap. */
 typedef uint32_t offsets __attribute__((vector_size(sizeof(vec))));
-
-/* In each lane, an output's gradient and the index of the cell that it belongs to. */
-typedef struct { vec value; offsets index; } parcel;
-
-INLINE parcel no_parcel(void) { return (parcel){vec_zero(), (offsets)ivec_splat(-1)}; }
-
-/* Adds the gradient to sum in the lanes where it belongs to cell, and counts it as delivered. */
-INLINE void deliver(parcel p, offsets cell, vec *sum, offsets *delivered)
-{
-    const vec_mask here = ivec_equal((ivec)p.index, (ivec)cell);
-    *sum = vec_add_in(here, *sum, p.value);
-    *delivered = (offsets)ivec_count((ivec)*delivered, here);
-}
-
-static inline uint32_t offsets_total(offsets counts)
-{
-    uint32_t total = 0;
-    for (int i = 0; i < LANES; i++)
-        total += counts[i];
-    return total;
-}
 
 INLINE void store_lane_by_lane(float *p, ptrdiff_t stride, vec v, int n)
 {
@@ -477,8 +442,10 @@ INLINE void k1_scatter(const float *restrict dy, const int32_t *restrict indices
 
 STEP void scatter_add_1x16x52x52(const float *dy, const int32_t *indices, float *dx, range units)
 {
-    for (ptrdiff_t p = units.first * GROUP; p < units.last * GROUP; p += GROUP) {
-        k1_scatter(dy + p * OUTPUTS, indices + p * OUTPUTS, dx + p * CELLS, (uint32_t)(p * CELLS), GROUP);
+    for (ptrdiff_t first = units.first * GROUP; first < units.last * GROUP; first += GROUP) {
+        const ptrdiff_t from = first * OUTPUTS, to = first * CELLS;
+        const uint32_t start = (uint32_t)to; /* the index of the first cell */
+        k1_scatter(dy + from, indices + from, dx + to, start, GROUP);
     }
 }
 
@@ -487,134 +454,50 @@ STEP void scatter_add_1x16x52x52(const float *dy, const int32_t *indices, float 
 #undef GROUP
 
 /* ---------------------------------------------------------------------------------------------------------------
- * gather_1x16x52x52
- * compares each cell's index with those of the windows that cover it, vectors along rows
+ * scatter_1x16x52x52
+ * scatter by index into 16 planes of 2704 cells, 1 at a time
  * ------------------------------------------------------------------------------------------------------------- */
 
 #define CELLS 2704
 #define OUTPUTS 676
-#define HEIGHT 52
-#define WIDTH 52
-#define OUT_H 26
-#define OUT_W 26
-#define KERNEL_H 2
-#define KERNEL_W 2
-#define STRIDE_H 2
-#define STRIDE_W 2
-#define PAD_TOP 0
-#define PAD_LEFT 0
+#define GROUP 1
 
-/* The outputs from column ox on. Those that do not exist carry nothing; the flags say where all do. */
-INLINE parcel k2_fetch(const float *dy, const int32_t *indices, ptrdiff_t oy, ptrdiff_t ox, int rows_exist,
-    int columns_exist)
+/* Zeroes cells first up to last of each plane. */
+INLINE void k2_clear(float *dx, ptrdiff_t planes, ptrdiff_t first, ptrdiff_t last)
 {
-    if (!rows_exist && (oy < 0 || oy >= OUT_H))
-        return no_parcel();
-    const ptrdiff_t o = oy * OUT_W + ox;
-    if (columns_exist)
-        return (parcel){vec_load(dy + o), (offsets)ivec_load(indices + o)};
-    const vec_mask inside = vec_lanes(lane_count(-ox), lane_count(OUT_W - ox));
-    const vec index_bits = vec_load_in(displaced((const float *)indices, o), inside, (vec)no_parcel().index);
-    return (parcel){vec_load_in(displaced(dy, o), inside, vec_zero()), (offsets)index_bits};
+    for (ptrdiff_t p = 0; p < planes; p++)
+        memset(dx + p * CELLS + first, 0, (size_t)(last - first) * sizeof(float));
 }
 
-INLINE void k2_put(float *dx, vec sum, int lanes)
+/* Scatters into neighbouring planes. The pointers are those of the first, whose cells are numbered from start.
+ * Less that start and unsigned, index -1 lies past the end of any plane. */
+INLINE void k2_scatter(const float *restrict dy, const int32_t *restrict indices, float *restrict dx,
+    uint32_t start, ptrdiff_t planes)
 {
-    vec_store_n(dx, sum, lanes);
-}
-
-/* A block is the STRIDE_H by STRIDE_W cells of dx that one step of the window passes. Each lane has its own, in the
- * next column; corner is the index of cell 0 as seen from there. Returns how many gradients they received. */
-INLINE offsets k2_block(const float *restrict dy, const int32_t *restrict indices, float *restrict dx,
-    offsets corner, ptrdiff_t by, ptrdiff_t bx, int rows_exist, int columns_exist)
-{
-    const parcel w00 = k2_fetch(dy, indices, by, bx, rows_exist, columns_exist);
-    const ptrdiff_t y = by * STRIDE_H, x = bx * STRIDE_W;
-    offsets delivered = {0};
-    {
-        const ptrdiff_t cell = y * WIDTH + x;
-        vec sum0 = vec_zero();
-        offsets own0 = corner + (uint32_t)cell;
-        if (!columns_exist) /* no index names a cell past the row's end */
-            own0 = (offsets)ivec_select(vec_lanes(0, lane_count(26 - bx)), (ivec)own0, ivec_splat(-2));
-        deliver(w00, own0, &sum0, &delivered);
-        vec sum1 = vec_zero();
-        offsets own1 = corner + (uint32_t)(cell + 1);
-        if (!columns_exist) /* no index names a cell past the row's end */
-            own1 = (offsets)ivec_select(vec_lanes(0, lane_count(26 - bx)), (ivec)own1, ivec_splat(-2));
-        deliver(w00, own1, &sum1, &delivered);
-        k2_put(dx + cell, vec_zip_low(sum0, sum1), columns_exist ? LANES : lane_count(WIDTH - x));
-        if (columns_exist || x + LANES < WIDTH)
-            k2_put(dx + cell + LANES, vec_zip_high(sum0, sum1), columns_exist ? LANES : lane_count(WIDTH - x - LANES));
-    }
-    if (rows_exist || y + 1 < HEIGHT) {
-        const ptrdiff_t cell = (y + 1) * WIDTH + x;
-        vec sum0 = vec_zero();
-        offsets own0 = corner + (uint32_t)cell;
-        if (!columns_exist) /* no index names a cell past the row's end */
-            own0 = (offsets)ivec_select(vec_lanes(0, lane_count(26 - bx)), (ivec)own0, ivec_splat(-2));
-        deliver(w00, own0, &sum0, &delivered);
-        vec sum1 = vec_zero();
-        offsets own1 = corner + (uint32_t)(cell + 1);
-        if (!columns_exist) /* no index names a cell past the row's end */
-            own1 = (offsets)ivec_select(vec_lanes(0, lane_count(26 - bx)), (ivec)own1, ivec_splat(-2));
-        deliver(w00, own1, &sum1, &delivered);
-        k2_put(dx + cell, vec_zip_low(sum0, sum1), columns_exist ? LANES : lane_count(WIDTH - x));
-        if (columns_exist || x + LANES < WIDTH)
-            k2_put(dx + cell + LANES, vec_zip_high(sum0, sum1), columns_exist ? LANES : lane_count(WIDTH - x - LANES));
-    }
-    return delivered;
-}
-
-/* A row of blocks. */
-INLINE offsets k2_row(const float *dy, const int32_t *indices, float *dx, offsets corner, ptrdiff_t by, int rows_exist)
-{
-    offsets delivered = {0};
-    for (ptrdiff_t bx = 0; bx < 24; bx += LANES)
-        delivered += k2_block(dy, indices, dx, corner, by, bx, rows_exist, 1);
-    delivered += k2_block(dy, indices, dx, corner, by, 24, rows_exist, 0);
-    return delivered;
-}
-
-/* Adds the gradients of one plane whose indices lie outside their own windows, where no block looks for them. */
-static void k2_add_wanderers(const float *dy, const int32_t *indices, float *dx, uint32_t start)
-{
+    k2_clear(dx, planes, 0, CELLS);
+    UNROLL
     for (ptrdiff_t o = 0; o < OUTPUTS; o++) {
-        const ptrdiff_t cell = (uint32_t)indices[o] - start;
-        const ptrdiff_t ky = cell / WIDTH - (o / OUT_W * STRIDE_H - PAD_TOP);
-        const ptrdiff_t kx = cell % WIDTH - (o % OUT_W * STRIDE_W - PAD_LEFT);
-        if (cell < CELLS && (ky < 0 || ky >= KERNEL_H || kx < 0 || kx >= KERNEL_W))
-            dx[cell] += dy[o];
+        UNROLL
+        for (ptrdiff_t p = 0; p < planes; p++) {
+            const ptrdiff_t cell = (uint32_t)indices[p * OUTPUTS + o] - start - (uint32_t)(p * CELLS);
+            if (__builtin_expect(cell < CELLS, 1))
+                dx[p * CELLS + cell] += dy[p * OUTPUTS + o];
+        }
     }
 }
 
-/* A unit is a plane. If every gradient was delivered, none can have wandered. */
-STEP void gather_1x16x52x52(const float *dy, const int32_t *indices, float *dx, range units)
+STEP void scatter_1x16x52x52(const float *dy, const int32_t *indices, float *dx, range units)
 {
-    offsets delivered = {0};
-    for (ptrdiff_t p = units.first; p < units.last; p++) {
-        const ptrdiff_t from = p * OUTPUTS, to = p * CELLS;
-        const offsets corner = (offsets)ivec_ramp(to, STRIDE_W);
-        for (ptrdiff_t by = 0; by < 26; by++)
-            delivered += k2_row(dy + from, indices + from, dx + to, corner, by, 1);
+    for (ptrdiff_t first = units.first * GROUP; first < units.last * GROUP; first += GROUP) {
+        const ptrdiff_t from = first * OUTPUTS, to = first * CELLS;
+        const uint32_t start = (uint32_t)to; /* the index of the first cell */
+        k2_scatter(dy + from, indices + from, dx + to, start, GROUP);
     }
-    if (offsets_total(delivered) != (uint32_t)((units.last - units.first) * OUTPUTS))
-        for (ptrdiff_t p = units.first; p < units.last; p++)
-            k2_add_wanderers(dy + p * OUTPUTS, indices + p * OUTPUTS, dx + p * CELLS, (uint32_t)(p * CELLS));
 }
 
 #undef CELLS
 #undef OUTPUTS
-#undef HEIGHT
-#undef WIDTH
-#undef OUT_H
-#undef OUT_W
-#undef KERNEL_H
-#undef KERNEL_W
-#undef STRIDE_H
-#undef STRIDE_W
-#undef PAD_TOP
-#undef PAD_LEFT
+#undef GROUP
 
 /* One thread's part of the forward pass: it is number `member` in a team of `size`. */
 void kernel_run_portable(const float *input0, float *output0, int32_t *output1, int member, int size)
@@ -664,7 +547,7 @@ void kernel_gradient_portable(const float *dy, const int32_t *indices, float *dx
     const float_mode callers_mode = flush_subnormals();
 
     /* darknet.maxpool(size=2, stride=2, return_indices=True): 1x16x26x26 -> 1x16x52x52 */
-    gather_1x16x52x52(dy, indices, dx, share(16, team));
+    scatter_1x16x52x52(dy, indices, dx, share(16, team));
 
     restore_float_mode(callers_mode);
 }

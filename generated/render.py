@@ -77,6 +77,7 @@ def single_steps() -> dict[str, Plan]:
         "columns": layer(lg.Conv2d(3, 32, 3, padding=1), (1, 3, 224, 224), layout="NHWC").plan,
         "gather": backward(layer(lg.MaxPool2d(2, return_indices=True), (1, 32, 56, 56), layout="NHWC")),
         "matmul": operation(ops.MatMul(), (4, 48, 32), (4, 32, 48)),
+        "merging": backward(layer(lg.MaxPool2d(13, stride=1, padding=6, return_indices=True), (1, 32, 19, 19))),
         "paired": layer(lg.Conv2d(256, 256, 1), (1, 256, 28, 28), "avx512", "NHWC").plan,
         "reduce_across": layer(lg.GlobalAvgPool2d(), (1, 64, 14, 14), layout="NHWC").plan,
         "reduce_along": layer(lg.GlobalAvgPool2d(), (1, 64, 14, 14)).plan,
@@ -86,6 +87,7 @@ def single_steps() -> dict[str, Plan]:
         "scatter": backward(layer(lg.MaxPool2d(7, stride=3, return_indices=True), (1, 8, 28, 28))),
         "separable": layer(lg.MaxPool2d(13, stride=1, padding=6), (1, 512, 19, 19), layout="NHWC").plan,
         "short_pixels": operation(ops.Elementwise(ops.X - ops.Y, image), image, (1, 3, 1, 1), layout="NHWC"),
+        "spread": backward(layer(lg.AvgPool2d(3, stride=2, padding=1), (1, 32, 56, 56), layout="NHWC")),
         "weave": operation(to_channels_last, image),
     }
 

@@ -1,91 +1,102 @@
 /* ---------------------------------------------------------------------------------------------------------------
  * gather_1x32x56x56
- * compares each cell's index with those of the windows that cover it, vectors along channels
+ * compares each cell's index with those of the windows that cover it, 4 rows at a time, vectors along channels
  * ------------------------------------------------------------------------------------------------------------- */
 
 #define CHANNELS 32
+#define WIDTH 56
+#define OUT_H 28
+#define OUT_W 28
 #define CELLS 3136
 #define OUTPUTS 784
 #define GROUP 16
 #define GROUPS 2
-#define HEIGHT 56
-#define WIDTH 56
-#define OUT_H 28
-#define OUT_W 28
 #define KERNEL_H 2
 #define KERNEL_W 2
 #define STRIDE_H 2
 #define STRIDE_W 2
 #define PAD_TOP 0
 #define PAD_LEFT 0
+#define TILE 2
+#define TILE_H 4
+#define BLOCKS_H 28
+#define SPAN_H 2
+#define SPAN_W 1
+#define BACK_H 0
+#define BACK_W 0
 
-/* An output of each plane. Those that do not exist carry nothing; the flags say where all do. */
-INLINE parcel fetch(const float *dy, const int32_t *indices, ptrdiff_t oy, ptrdiff_t ox, int lanes, int rows_exist,
-    int columns_exist)
+/* A block is the STRIDE_H by STRIDE_W cells of dx that one step of the window passes, and a tile is TILE blocks, one
+ * above the other. Each lane has its own, in the next plane. An inner tile lies clear of both ends of the row. */
+
+/* An output of each plane, with fill for those that do not exist. */
+INLINE vec fetch(const float *row, ptrdiff_t ox, vec fill, int lanes, int inner)
 {
-    if (!rows_exist && (oy < 0 || oy >= OUT_H))
-        return no_parcel();
-    if (!columns_exist && (ox < 0 || ox >= OUT_W))
-        return no_parcel();
-    const ptrdiff_t o = (oy * OUT_W + ox) * CHANNELS;
-    return (parcel){vec_load_n(dy + o, lanes), (offsets)ivec_load_n(indices + o, lanes)};
+    return inner || (ox >= 0 && ox < OUT_W) ? vec_load_n(row + ox * CHANNELS, lanes) : fill;
 }
 
-INLINE void put(float *dx, vec sum, int lanes)
+/* Writes a tile to dx. */
+INLINE void put(float *dx, vec sums[TILE_H][STRIDE_W], ptrdiff_t y, ptrdiff_t x, int lanes, int inner)
 {
-    vec_store_n(dx, sum, lanes);
+    UNROLL
+    for (ptrdiff_t r = 0; r < TILE_H; r++) {
+        UNROLL
+        for (ptrdiff_t i = 0; i < STRIDE_W; i++) {
+            const int n = inner || x + i < WIDTH ? lanes : 0;
+            if (n)
+                vec_store_n(dx + ((y + r) * WIDTH + x + i) * CHANNELS, sums[r][i], n);
+        }
+    }
 }
 
-/* A block is the STRIDE_H by STRIDE_W cells of dx that one step of the window passes. Each lane has its own, in the
- * next plane; corner is the index of cell 0 as seen from there. Returns how many gradients they received. */
-INLINE offsets block(const float *restrict dy, const int32_t *restrict indices, float *restrict dx,
-    offsets corner, ptrdiff_t by, ptrdiff_t bx, int lanes, int rows_exist, int columns_exist)
+/* corner is the index of cell 0, as each lane sees it. Returns how many gradients the tile received. */
+INLINE offsets tile(const float *restrict dy, const int32_t *restrict indices, float *restrict dx,
+    offsets corner, ptrdiff_t by, ptrdiff_t bx, int lanes, int inner)
 {
-    const parcel w00 = fetch(dy, indices, by, bx, lanes, rows_exist, columns_exist);
     const ptrdiff_t y = by * STRIDE_H, x = bx * STRIDE_W;
+    offsets columns[STRIDE_W];
+    UNROLL
+    for (ptrdiff_t i = 0; i < STRIDE_W; i++) {
+        const offsets cells = corner + (uint32_t)(y * WIDTH + x + i);
+        /* Cells past the row's end get numbers that no index has. */
+        columns[i] = inner || x + i < WIDTH ? cells : (offsets)ivec_splat(INT32_MIN);
+    }
+    vec sums[TILE_H][STRIDE_W];
+    UNROLL
+    for (int r = 0; r < TILE_H; r++) {
+        UNROLL
+        for (int i = 0; i < STRIDE_W; i++)
+            sums[r][i] = vec_zero();
+    }
+
     offsets delivered = {0};
-    {
-        const ptrdiff_t cell = y * WIDTH + x;
-        vec sum0 = vec_zero();
-        const offsets own0 = corner + (uint32_t)cell;
-        deliver(w00, own0, &sum0, &delivered);
-        put(dx + cell * CHANNELS, sum0, lanes);
-        if (columns_exist || x + 1 < WIDTH) {
-            vec sum1 = vec_zero();
-            const offsets own1 = corner + (uint32_t)(cell + 1);
-            deliver(w00, own1, &sum1, &delivered);
-            put(dx + (cell + 1) * CHANNELS, sum1, lanes);
+    UNROLL
+    for (ptrdiff_t down = -BACK_H; down < SPAN_H - BACK_H; down++) {
+        if (by + down < 0 || by + down >= OUT_H)
+            continue;
+        const ptrdiff_t row = (by + down) * OUT_W * CHANNELS;
+        offsets from_row = {0};
+        UNROLL
+        for (ptrdiff_t across = -BACK_W; across < SPAN_W - BACK_W; across++) {
+            const vec value = fetch(dy + row, bx + across, vec_zero(), lanes, inner);
+            const vec index = fetch((const float *)indices + row, bx + across, (vec)ivec_splat(-1), lanes, inner);
+            const parcel gradient = {value, (offsets)index};
+            UNROLL
+            for (ptrdiff_t ky = 0; ky < KERNEL_H; ky++) {
+                UNROLL
+                for (ptrdiff_t i = 0; i < STRIDE_W; i++) {
+                    const ptrdiff_t r = down * STRIDE_H - PAD_TOP + ky, kx = i - (across * STRIDE_W - PAD_LEFT);
+                    if (r >= 0 && r < TILE_H && kx >= 0 && kx < KERNEL_W)
+                        deliver(gradient, columns[i] + (uint32_t)(r * WIDTH), &sums[r][i], &from_row);
+                }
+            }
         }
+        delivered += from_row;
     }
-    if (rows_exist || y + 1 < HEIGHT) {
-        const ptrdiff_t cell = (y + 1) * WIDTH + x;
-        vec sum0 = vec_zero();
-        const offsets own0 = corner + (uint32_t)cell;
-        deliver(w00, own0, &sum0, &delivered);
-        put(dx + cell * CHANNELS, sum0, lanes);
-        if (columns_exist || x + 1 < WIDTH) {
-            vec sum1 = vec_zero();
-            const offsets own1 = corner + (uint32_t)(cell + 1);
-            deliver(w00, own1, &sum1, &delivered);
-            put(dx + (cell + 1) * CHANNELS, sum1, lanes);
-        }
-    }
+    put(dx, sums, y, x, lanes, inner);
     return delivered;
 }
 
-/* One block of each of that many planes, whose cells are numbered from corner. */
-INLINE offsets blocks(const float *dy, const int32_t *indices, float *dx, offsets corner, ptrdiff_t planes,
-    ptrdiff_t by, ptrdiff_t bx, int exist)
-{
-    offsets delivered = {0};
-    for (ptrdiff_t p = 0; p < planes; p += LANES, corner += (uint32_t)CELLS * LANES) {
-        const int lanes = LANES;
-        delivered += block(dy + p, indices + p, dx + p, corner, by, bx, lanes, exist, exist);
-    }
-    return delivered;
-}
-
-/* Adds the gradients of one plane whose indices lie outside their own windows, where no block looks for them. */
+/* Adds the gradients of one plane whose indices lie outside their own windows, where no tile looks for them. */
 static void add_wanderers(const float *dy, const int32_t *indices, float *dx, uint32_t start)
 {
     for (ptrdiff_t o = 0; o < OUTPUTS; o++) {
@@ -97,37 +108,51 @@ static void add_wanderers(const float *dy, const int32_t *indices, float *dx, ui
     }
 }
 
-/* A unit is GROUP planes of an image. If every gradient was delivered, none can have wandered. */
+/* The pointers are those of the first plane. If every gradient is delivered, none can have wandered. */
+INLINE void gather(const float *dy, const int32_t *indices, float *dx, uint32_t start, ptrdiff_t planes)
+{
+    const offsets corner = (offsets)ivec_ramp(start, CELLS);
+    offsets delivered = {0};
+    for (ptrdiff_t by = 0; by < BLOCKS_H; by += TILE) {
+        for (ptrdiff_t bx = 0; bx < 28; bx++) {
+            for (ptrdiff_t p = 0; p < planes; p += LANES)
+                delivered += tile(dy + p, indices + p, dx + p, corner + (uint32_t)(p * CELLS), by, bx, LANES, 1);
+        }
+    }
+    if (offsets_total(delivered) != (uint32_t)(planes * OUTPUTS))
+        for (ptrdiff_t p = 0; p < planes; p++)
+            add_wanderers(dy + p, indices + p, dx + p, start + (uint32_t)(p * CELLS));
+}
+
 STEP void gather_1x32x56x56(const float *dy, const int32_t *indices, float *dx, range units)
 {
-    offsets delivered = {0};
-    for (ptrdiff_t n = units.first / GROUPS; n * GROUPS < units.last; n++, delivered = (offsets){0}) {
+    for (ptrdiff_t n = units.first / GROUPS; n * GROUPS < units.last; n++) {
         const ptrdiff_t first = greater(units.first - n * GROUPS, 0) * GROUP;
         const ptrdiff_t planes = lesser((units.last - n * GROUPS) * GROUP, CHANNELS) - first;
         const ptrdiff_t from = n * OUTPUTS * CHANNELS + first, to = n * CELLS * CHANNELS + first;
-        const ptrdiff_t start = (n * CHANNELS + first) * CELLS;
-        const offsets corner = (offsets)ivec_ramp(start, CELLS);
-        for (ptrdiff_t by = 0; by < 28; by++)
-            for (ptrdiff_t bx = 0; bx < 28; bx++)
-                delivered += blocks(dy + from, indices + from, dx + to, corner, planes, by, bx, 1);
-        if (offsets_total(delivered) != (uint32_t)(planes * OUTPUTS))
-            for (ptrdiff_t p = 0; p < planes; p++)
-                add_wanderers(dy + from + p, indices + from + p, dx + to + p, (uint32_t)(start + p * CELLS));
+        const uint32_t start = (uint32_t)((n * CHANNELS + first) * CELLS); /* the index of the first cell */
+        gather(dy + from, indices + from, dx + to, start, planes);
     }
 }
 
 #undef CHANNELS
+#undef WIDTH
+#undef OUT_H
+#undef OUT_W
 #undef CELLS
 #undef OUTPUTS
 #undef GROUP
 #undef GROUPS
-#undef HEIGHT
-#undef WIDTH
-#undef OUT_H
-#undef OUT_W
 #undef KERNEL_H
 #undef KERNEL_W
 #undef STRIDE_H
 #undef STRIDE_W
 #undef PAD_TOP
 #undef PAD_LEFT
+#undef TILE
+#undef TILE_H
+#undef BLOCKS_H
+#undef SPAN_H
+#undef SPAN_W
+#undef BACK_H
+#undef BACK_W

@@ -32,8 +32,10 @@ INLINE void scatter(const float *restrict dy, const int32_t *restrict indices, f
 
 STEP void scatter_1x8x28x28(const float *dy, const int32_t *indices, float *dx, range units)
 {
-    for (ptrdiff_t p = units.first * GROUP; p < units.last * GROUP; p += GROUP) {
-        scatter(dy + p * OUTPUTS, indices + p * OUTPUTS, dx + p * CELLS, (uint32_t)(p * CELLS), GROUP);
+    for (ptrdiff_t first = units.first * GROUP; first < units.last * GROUP; first += GROUP) {
+        const ptrdiff_t from = first * OUTPUTS, to = first * CELLS;
+        const uint32_t start = (uint32_t)to; /* the index of the first cell */
+        scatter(dy + from, indices + from, dx + to, start, GROUP);
     }
 }
 

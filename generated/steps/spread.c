@@ -1,0 +1,129 @@
+/* ---------------------------------------------------------------------------------------------------------------
+ * spread_1x32x56x56
+ * spreads each gradient along its window's row, then down it, 4 rows at a time, vectors along channels
+ * ------------------------------------------------------------------------------------------------------------- */
+
+#define CHANNELS 32
+#define WIDTH 56
+#define OUT_H 28
+#define OUT_W 28
+#define CELLS 3136
+#define OUTPUTS 784
+#define GROUP 16
+#define GROUPS 2
+#define KERNEL_H 3
+#define KERNEL_W 3
+#define STRIDE_H 2
+#define STRIDE_W 2
+#define PAD_TOP 1
+#define PAD_LEFT 1
+#define TILE 2
+#define TILE_H 4
+#define BLOCKS_H 28
+#define SPAN_H 3
+#define SPAN_W 2
+#define BACK_H 0
+#define BACK_W 0
+
+/* A block is the STRIDE_H by STRIDE_W cells of dx that one step of the window passes, and a tile is TILE blocks, one
+ * above the other. Each lane has its own, in the next plane. An inner tile lies clear of both ends of the row. */
+
+/* An output of each plane, with fill for those that do not exist. */
+INLINE vec fetch(const float *row, ptrdiff_t ox, vec fill, int lanes, int inner)
+{
+    return inner || (ox >= 0 && ox < OUT_W) ? vec_load_n(row + ox * CHANNELS, lanes) : fill;
+}
+
+/* Writes a tile to dx. */
+INLINE void put(float *dx, vec sums[TILE_H][STRIDE_W], ptrdiff_t y, ptrdiff_t x, int lanes, int inner)
+{
+    UNROLL
+    for (ptrdiff_t r = 0; r < TILE_H; r++) {
+        UNROLL
+        for (ptrdiff_t i = 0; i < STRIDE_W; i++) {
+            const int n = inner || x + i < WIDTH ? lanes : 0;
+            if (n)
+                vec_store_n(dx + ((y + r) * WIDTH + x + i) * CHANNELS, sums[r][i], n);
+        }
+    }
+}
+
+INLINE void tile(const float *restrict dy, float *restrict dx, ptrdiff_t by, ptrdiff_t bx, int lanes, int inner)
+{
+    static const float row_weights[KERNEL_H] = {0.33333334f, 0.33333334f, 0.33333334f};
+    static const float column_weights[KERNEL_W] = {0.33333334f, 0.33333334f, 0.33333334f};
+    vec sums[TILE_H][STRIDE_W];
+    UNROLL
+    for (int r = 0; r < TILE_H; r++) {
+        UNROLL
+        for (int i = 0; i < STRIDE_W; i++)
+            sums[r][i] = vec_zero();
+    }
+
+    UNROLL
+    for (ptrdiff_t down = -BACK_H; down < SPAN_H - BACK_H; down++) {
+        if (by + down < 0 || by + down >= OUT_H)
+            continue;
+        const float *row = dy + (by + down) * OUT_W * CHANNELS;
+        UNROLL
+        for (ptrdiff_t i = 0; i < STRIDE_W; i++) {
+            vec from_row = vec_zero();
+            UNROLL
+            for (ptrdiff_t across = -BACK_W; across < SPAN_W - BACK_W; across++) {
+                const ptrdiff_t kx = i - (across * STRIDE_W - PAD_LEFT);
+                if (kx >= 0 && kx < KERNEL_W) {
+                    const vec gradient = fetch(row, bx + across, vec_zero(), lanes, inner);
+                    from_row = vec_scale_add(column_weights[kx], gradient, from_row);
+                }
+            }
+            UNROLL
+            for (ptrdiff_t ky = 0; ky < KERNEL_H; ky++) {
+                const ptrdiff_t r = down * STRIDE_H - PAD_TOP + ky;
+                if (r >= 0 && r < TILE_H)
+                    sums[r][i] = vec_scale_add(row_weights[ky], from_row, sums[r][i]);
+            }
+        }
+    }
+    put(dx, sums, by * STRIDE_H, bx * STRIDE_W, lanes, inner);
+}
+
+STEP void spread_1x32x56x56(const float *dy, float *dx, range units)
+{
+    for (ptrdiff_t n = units.first / GROUPS; n * GROUPS < units.last; n++) {
+        const ptrdiff_t first = greater(units.first - n * GROUPS, 0) * GROUP;
+        const ptrdiff_t planes = lesser((units.last - n * GROUPS) * GROUP, CHANNELS) - first;
+        const ptrdiff_t from = n * OUTPUTS * CHANNELS + first, to = n * CELLS * CHANNELS + first;
+        for (ptrdiff_t by = 0; by < BLOCKS_H; by += TILE) {
+            for (ptrdiff_t bx = 0; bx < 28; bx++) {
+                if (bx >= 0 && bx < 27)
+                    for (ptrdiff_t p = 0; p < planes; p += LANES)
+                        tile(dy + from + p, dx + to + p, by, bx, LANES, 1);
+                else
+                    for (ptrdiff_t p = 0; p < planes; p += LANES)
+                        tile(dy + from + p, dx + to + p, by, bx, LANES, 0);
+            }
+        }
+    }
+}
+
+#undef CHANNELS
+#undef WIDTH
+#undef OUT_H
+#undef OUT_W
+#undef CELLS
+#undef OUTPUTS
+#undef GROUP
+#undef GROUPS
+#undef KERNEL_H
+#undef KERNEL_W
+#undef STRIDE_H
+#undef STRIDE_W
+#undef PAD_TOP
+#undef PAD_LEFT
+#undef TILE
+#undef TILE_H
+#undef BLOCKS_H
+#undef SPAN_H
+#undef SPAN_W
+#undef BACK_H
+#undef BACK_W
