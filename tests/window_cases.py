@@ -9,7 +9,7 @@ import numpy as np
 from layergen import ops
 from layergen.graph import Builder
 from layergen.ops import Axis, Window, X, Y, call
-from layergen.planning import chains, choice, layouts
+from layergen.planning import chains, choice
 
 CHANNELS = [1, 2, 3, 4, 5, 8, 15, 16, 17, 24, 33, 48, 70]
 
@@ -24,7 +24,6 @@ def preferring(algorithm, seed=0, *, chained=False):
 
     with (
         mock.patch.object(choice, "cost", cost),
-        mock.patch.object(layouts, "cost", cost),
         mock.patch.multiple(
             chains,
             SMALLEST_LINK=0 if chained else float("inf"),
@@ -93,7 +92,7 @@ def add_layer(builder, rng, algorithm, *, plain=False):
         return add_conv(builder, rng, x, channels, window, channels, plain=plain)
     groups, inputs, outputs = rng.choice([1, 1, 1, 2, 5]), rng.choice(CHANNELS), rng.choice(CHANNELS)
     if algorithm == "paired":
-        window = Window(Axis(1, rng.choice([1, 2])), Axis(1, rng.choice([1, 2])))
+        window = random_window(rng, kernels=(1,), strides=(1, 1, 2), dilations=(1,))
         groups, inputs, outputs = 1, rng.choice([48, 49, 64, 95, 130]), rng.choice([17, 32, 48, 65, 112])
     elif algorithm == "columns":
         window = Window(random_axis(rng, (2, 3, 3, 5, 7), (1,), (1,)), random_axis(rng))

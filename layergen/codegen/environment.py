@@ -8,6 +8,7 @@ from itertools import compress
 import jinja2
 import numpy as np
 
+from layergen.kernels.base import counted
 from layergen.ops import Expr
 
 
@@ -82,7 +83,7 @@ def environment() -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    for function in (comment, float_literal, offset, prefixed, select_by, statements, weighted_sum):
+    for function in (comment, counted, float_literal, offset, prefixed, select_by, statements, weighted_sum):
         result.filters[function.__name__] = function
     return result
 

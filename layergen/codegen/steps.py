@@ -4,7 +4,9 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from layergen.codegen.environment import offset, render
+from layergen.codegen.environment import environment, offset, render
+from layergen.codegen.glossary import meaning
+from layergen.codegen.layout import within_margin
 from layergen.graph import Tensor
 from layergen.kernels import Kernel
 from layergen.ops import Shape
@@ -34,13 +36,24 @@ def render_sections(plans: list[Plan]) -> dict[Kernel, Section]:
         name += "" if kernel.title.startswith(kernel.algorithm) else f"_{kernel.algorithm}"
         seen[name] += 1
         name += f"_{seen[name]}" if seen[name] > 1 else ""
-        local = f"k{index}_" if len(kernels) > 1 else ""
-        body = render(f"steps/{kernel.algorithm}.c.j2", k=kernel, name=name, local=local)
-        words = set(re.findall(r"\w+", body))
-        dimensions = {key: value for key, value in kernel.dimensions().items() if key in words}
-        text = render("program/section.c.j2", k=kernel, name=name, body=body, dimensions=dimensions)
-        sections[kernel] = Section(name, text)
+        introduce = all(earlier.algorithm != kernel.algorithm for earlier in sections)
+        sections[kernel] = _section(kernel, name, f"k{index}_" if len(kernels) > 1 else "", introduce)
     return sections
+
+
+def _section(kernel: Kernel, name: str, local: str, introduce: bool) -> Section:
+    """A step's template may set `summary`, which introduces its algorithm, and `meanings`, for its dimensions."""
+    template = environment().get_template(f"steps/{kernel.algorithm}.c.j2")
+    body = template.make_module({"k": kernel, "name": name, "local": local})
+    words, meanings = set(re.findall(r"\w+", str(body))), getattr(body, "meanings", {})
+    dimensions = [
+        (key, value, meanings.get(key) or meaning(key, value))
+        for key, value in kernel.dimensions().items()
+        if key in words
+    ]
+    summary = getattr(body, "summary", "") if introduce else ""
+    text = render("program/section.c.j2", k=kernel, name=name, summary=summary, body=str(body), dimensions=dimensions)
+    return Section(name, within_margin(text))
 
 
 class Calls:
@@ -52,7 +65,7 @@ class Calls:
 
     def pointer(self, place: Place, dtype: str = "float32") -> str:
         if place.buffer in self._bands:
-            return f"origin(&band{self._bands[place.buffer]})"
+            return f"row_zero(&band{self._bands[place.buffer]})"
         if dtype != place.buffer.dtype:  # indices pass through the arena, and through copies, as floats
             return f"({'int32_t' if dtype == 'int32' else 'float'} *)({self.address(place)})"
         return self.address(place)

@@ -12,6 +12,8 @@ from layergen.kernels.view import View
 from layergen.ops import Axis, Op
 from layergen.targets import Target
 
+LINE_FLOATS = 16  # a cache line
+
 OpT = TypeVar("OpT", bound=Op, covariant=True)
 
 
@@ -33,6 +35,10 @@ class Problem(Generic[OpT]):
         """The sizes of input 0 and the output, or 0 for one that is a band."""
         sizes = [sum(view.size for view in views[:1]) for views in (self.inputs, self.outputs)]
         return 4 * sizes[0] * (not self.linked[0]), 4 * sizes[1] * (not self.linked[1])
+
+    def splits_unevenly(self, groups: int) -> bool:
+        """Whether that many groups of rows are too few for the threads to take whole ones."""
+        return groups < 4 * self.threads and groups % self.threads != 0
 
 
 @dataclass(frozen=True)
@@ -149,6 +155,10 @@ def ceil_div(count: int, size: int) -> int:
 
 def round_up(count: int, multiple: int) -> int:
     return ceil_div(count, multiple) * multiple
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def image_dimensions(prefix: str, view: View) -> dict[str, int]:

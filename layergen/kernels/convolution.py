@@ -11,8 +11,6 @@ from layergen.kernels.view import View
 from layergen.ops import Conv, Window, X
 from layergen.targets import Target
 
-LINE_FLOATS = 16
-
 
 @dataclass(frozen=True)
 class Epilogue:
@@ -77,7 +75,8 @@ def tile_shapes(target: Target, most_vectors: int) -> list[tuple[int, int]]:
 def tile_cycles(splats: int, vectors: int, *, split_loads: bool = False, from_l2: int = 0) -> float:
     """For one step of a register tile's sum, which reads `from_l2` bytes that are not in L1."""
     loads = splats + vectors * (1 + split_loads)
-    return max(splats * vectors / 2, loads / 2, FMA_LATENCY, from_l2 / L3_RATE) + 0.03 * loads + from_l2 / 700
+    waiting = FMA_LATENCY + 0.6  # a tile with no accumulators to spare stalls at every hiccup
+    return max(splats * vectors / 2, loads / 2, waiting, from_l2 / L3_RATE) + 0.03 * loads + from_l2 / 700
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from functools import cached_property
 from math import prod
 from typing import Any, Self
 
-from layergen.kernels.base import Kernel, Problem, Rows, ceil_div, image_dimensions, round_up
+from layergen.kernels.base import Kernel, Problem, Rows, ceil_div, counted, image_dimensions, round_up
 from layergen.kernels.convolution import (
     ConvKernel,
     Epilogue,
@@ -317,10 +317,10 @@ class Direct(ConvKernel):
         }
 
     def describe(self) -> str:
-        strips = "tiles" if self.flat else "rows"
         text = (
-            f"direct, vectors along {self.along}, tiles of {self.tile_grains * self.grain} pixels "
-            f"by {self.panels[0].channels} channels, bands of {self.band} {strips}"
+            f"direct, vectors along {self.along}, tiles of {counted(self.tile_grains * self.grain, 'pixel')} "
+            f"by {counted(self.panels[0].channels, 'channel')}, "
+            f"bands of {counted(self.band, 'tile' if self.flat else 'row')}"
         )
         return text + (f", channels in {self.parts} parts" if self.parts > 1 else "")
 

@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
-from layergen.kernels.base import Kernel, OpT, Problem, Rows, ceil_div, round_up
+from layergen.kernels.base import LINE_FLOATS, Kernel, OpT, Problem, Rows, ceil_div, round_up
 from layergen.kernels.view import View
 from layergen.ops import Shape
 
 SPAN_FLOATS = 512  # enough work to hide the divisions that locate a span
-LINE_FLOATS = 16  # threads meet at whole vectors and whole cache lines
 
 
 @dataclass(frozen=True)

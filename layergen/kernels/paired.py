@@ -40,7 +40,7 @@ class Paired(ConvKernel):
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator[Kernel[Any]]:
         op, target = problem.op, problem.target
-        if not (isinstance(op, Conv) and target.spare_adders and op.groups == op.window.taps == 1) or op.window.padded:
+        if not (isinstance(op, Conv) and target.spare_adders and op.groups == op.window.taps == 1):
             return
         outline = cls(problem, 1, 1, 1)
         if not (problem.inputs[0].channels_last and outline.epilogue.fits):

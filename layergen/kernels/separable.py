@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from layergen.kernels.base import Kernel, Problem, ceil_div, image_dimensions
+from layergen.kernels.base import Kernel, Problem, ceil_div, image_dimensions, round_up
 from layergen.kernels.convolution import window_dimensions, window_title
 from layergen.ops import MaxPool
 
@@ -36,7 +36,9 @@ class Separable(Kernel[MaxPool]):
             for axis in op.window
         ):
             height = problem.outputs[0].shape[2]
-            yield cls(problem, ceil_div(height, ceil_div(height, 6 * op.window.y.kernel)))
+            groups = ceil_div(height, 6 * op.window.y.kernel)
+            for count in sorted({groups, round_up(groups, problem.threads)}):
+                yield cls(problem, ceil_div(height, count))
 
     @property
     def title(self) -> str:
@@ -55,6 +57,11 @@ class Separable(Kernel[MaxPool]):
     def units(self) -> int:
         batch, channels, height, _ = self.problem.outputs[0].shape
         return batch * ceil_div(height, self.height) * ceil_div(self.target.vectors(channels), self.block)
+
+    @property
+    def shares_channels(self) -> bool:
+        batch, _, height, _ = self.problem.outputs[0].shape
+        return self.problem.splits_unevenly(batch * ceil_div(height, self.height))
 
     @property
     def input_rows(self) -> int:

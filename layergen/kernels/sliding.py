@@ -6,14 +6,14 @@ for all the outputs that use it. Vectors run along the channels or along the row
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
 from math import gcd
 from typing import Any
 
-from layergen.kernels.base import Kernel, Problem, Rows, ceil_div, image_dimensions, round_up
+from layergen.kernels.base import Kernel, Problem, Rows, ceil_div, counted, image_dimensions, round_up
 from layergen.kernels.convolution import Epilogue, epilogue_of, window_dimensions, window_title
 from layergen.kernels.costs import FMA_LATENCY, L2_RATE, expression_cycles
 from layergen.kernels.view import View
@@ -94,11 +94,11 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
             return set()
         spare = self.target.registers - 4
         if isinstance(self.op, Conv):
-            most = min(14, spare - y.kernel * (2 if self.paired else 1))
+            most = max(1, min(14, spare - y.kernel * (2 if self.paired else 1)))
         else:
             most = max(1, (spare - y.extent) // y.stride + 1, 4 if y.kernel > 5 else 1)
         rows = self.problem.band_rows or outputs
-        heights = {ceil_div(rows, ceil_div(rows, max(1, min(limit, most)))) for limit in (2, 4, 8, 14, most)}
+        heights = {ceil_div(rows, ceil_div(rows, min(limit, most))) for limit in (2, 4, 8, 14, most)}
         heights.add(ceil_div(rows, round_up(ceil_div(rows, most), self.problem.threads)))
         if not isinstance(self.op, Conv) and y.stride == 1 and rows <= spare:
             heights.add(rows)
@@ -149,29 +149,36 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
     def _runs(self) -> list[tuple[Column, int]]:
         """From the top, each kind of tile and the row group at which it ends."""
         y, (_, _, outputs, _) = self.window.y, self.problem.outputs[0].shape
-        divisors = self.op.divisors(self.image.shape)[0].tolist() if isinstance(self.op, AvgPool) else []
 
-        def interior(group: int) -> bool | tuple[int]:
+        def at_an_edge(group: int) -> bool:
             last = (group + 1) * self.height - 1
             inside = y.position(group * self.height) >= 0 and y.position(last, y.kernel - 1) < self.image.shape[2]
-            return (inside and last < outputs and not self._count_varies(divisors, group)) or (group,)
+            return not inside or last >= outputs
 
         def column(group: int) -> Column:
             first = group * self.height
             rows, top = range(first, min(first + self.height, outputs)), y.position(first)
             taps = [[(tap, y.position(row, tap)) for tap in range(y.kernel)] for row in rows]
             inside = [tuple((tap, row - top) for tap, row in each if 0 <= row < self.image.shape[2]) for each in taps]
-            return Column(tuple(inside), tuple(divisors[rows.start : rows.stop]))
+            divisors = self.op.counts(0, self.image.shape[2], rows).tolist() if isinstance(self.op, AvgPool) else []
+            return Column(tuple(inside), tuple(divisors))
 
-        alike = [list(groups) for _, groups in groupby(range(self.row_groups), interior)]
-        return [(column(groups[0]), groups[-1] + 1) for groups in alike[: MOST_COLUMN_KINDS + 1]]
-
-    def _count_varies(self, divisors: list[int], group: int) -> bool:
-        return any(count != self.window.y.kernel for count in divisors[group * self.height : (group + 1) * self.height])
+        runs: list[tuple[Column, int]] = []
+        groups, first = range(self.row_groups), 0
+        while first in groups and len(runs) <= MOST_COLUMN_KINDS:
+            end = first + 1 if at_an_edge(first) else bisect_left(groups, True, first, key=at_an_edge)
+            runs.append((column(first), end))
+            first = end
+        return runs
 
     @property
     def columns(self) -> list[tuple[Column, int]]:
         return self._runs if self.height else []
+
+    @property
+    def column_names(self) -> list[str]:
+        usual = {1: ["tile"], 2: ["upper_tile", "lower_tile"], 3: ["top_tile", "middle_tile", "bottom_tile"]}
+        return usual.get(len(self.columns), ["top_tile", "upper_tile", "lower_tile", "bottom_tile"])
 
     @property
     def blocks(self) -> int:
@@ -188,8 +195,7 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
 
     @property
     def shares_channels(self) -> bool:
-        groups, threads = self.image.shape[0] * self.row_groups, self.problem.threads
-        return self.along == "channels" and groups < 4 * threads and groups % threads != 0
+        return self.along == "channels" and self.problem.splits_unevenly(self.image.shape[0] * self.row_groups)
 
     @property
     def packed_inputs(self) -> range:
@@ -207,7 +213,7 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
 
     @property
     def starts_from_a_tap(self) -> bool:
-        """Whether a row's maximum starts as its first tap, saving a comparison. Taps are then clamped to the image."""
+        """Whether a row's maximum starts as its first tap, to save a comparison. Taps are then held to the image."""
         x, width = self.window.x, self.problem.outputs[0].shape[3]
         if not isinstance(self.op, MaxPool) or self.op.floored or x.kernel > 4 or not self.height:
             return False
@@ -254,7 +260,8 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
         # The prefetcher follows only so many rows at once.
         from_afar = sum(self.problem.outer_bytes) > self.target.l2 * self.problem.threads
         unfollowed = max(0.0, rows + outputs - 13) / 14 * from_afar
-        return (rows * reads + outputs) * self.target.vector_bytes / L2_RATE * (1 + unfollowed)
+        stores = outputs * max(1.0, outputs / sets / 4)  # stores that follow one another into one set queue up
+        return (rows * reads + stores) * self.target.vector_bytes / L2_RATE * (1 + unfollowed)
 
     def dimensions(self) -> dict[str, int]:
         dimensions = {
@@ -273,8 +280,8 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
         return dimensions
 
     def describe(self) -> str:
-        text = f"sliding window, vectors along {self.along}, tiles of {self.tile_rows} rows"
-        return text + (f", {self.block} vectors of channels at a time" if self.along == "channels" else "")
+        text = f"sliding window, vectors along {self.along}, tiles of {counted(self.tile_rows, 'row')}"
+        return text + (f", {counted(self.block, 'vector')} of channels at a time" if self.along == "channels" else "")
 
 
 ALGORITHMS = [Sliding]

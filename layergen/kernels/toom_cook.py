@@ -57,7 +57,7 @@ class Transform:
     def weight_matrix(self) -> list[list[float]]:
         """For each point, the factors of the filter's taps."""
         scales = [np.polyval(self._others(index)[::-1], a) for index, a in enumerate(self.points)]
-        rows = [[float(a**tap / scale) for tap in range(self.taps)] for a, scale in zip(self.points, scales)]
+        rows = [[float(a**tap / scale) + 0.0 for tap in range(self.taps)] for a, scale in zip(self.points, scales)]
         return [*rows, [float(tap == self.taps - 1) for tap in range(self.taps)]]
 
     @cached_property

@@ -9,7 +9,6 @@ from math import prod
 from layergen.ops import Shape
 
 CHANNELS_LAST = (0, 2, 3, 1)
-PLANAR = (0, 1, 2, 3)
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,8 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
-from layergen.kernels.base import Kernel, Problem, Rows, ceil_div, image_dimensions, round_up
+from layergen.kernels.base import LINE_FLOATS, Kernel, Problem, Rows, ceil_div, image_dimensions, round_up
 from layergen.kernels.convolution import (
-    LINE_FLOATS,
     ConvKernel,
     Epilogue,
     Panel,
@@ -23,15 +22,15 @@ from layergen.kernels.convolution import (
     tile_shapes,
     window_dimensions,
 )
-from layergen.kernels.costs import expression_cycles
+from layergen.kernels.costs import PREFETCH_RATE, expression_cycles
 from layergen.kernels.toom_cook import Transform, output_sizes, transform
 from layergen.ops import Axis, Conv
 
-NOISE_LIMIT = 66  # of `noise`; the worst errors measured there are under half of the 5e-5 that is promised
+NOISE_LIMIT = 70  # of `noise`; the worst errors measured there are under half of the 5e-5 that is promised
 LONGEST_STRIDE = 4
 CHUNK_TERMS = 80  # the longest sum in registers at that limit; shorter sums round less
 TILINGS_KEPT = 5  # tile sizes that get the full estimate
-FETCH_DISTANCE = 4096  # floats; the least by which prefetches run ahead of the weights in use
+FETCH_DISTANCE = 3072  # floats by which prefetches run ahead of the weights in use; from memory, a whole point's
 
 
 @dataclass(frozen=True)
@@ -305,6 +304,7 @@ class Winograd(ConvKernel):
 
     def dimensions(self) -> dict[str, int]:
         image, (y, x), panel = self.problem.inputs[0], self.tilings, self.panels[0]
+        point_floats = self.group_inputs * y.phases * x.phases * panel.width
         span_panels = sum(panel.count for panel in self.panels)
         return {
             **image_dimensions("IN", image),
@@ -328,6 +328,7 @@ class Winograd(ConvKernel):
             "TILES": self.tile_count,
             "UNIT_TILES": self.unit_tiles,
             "PART_UNITS": self.units // self.parts,
+            "REGISTER_TILES": self.splats,
             "BLOCK": self.block,
             "RUN": self.run_pixels * self.in_channels,
             "DEPTH": self.depth,
@@ -342,7 +343,7 @@ class Winograd(ConvKernel):
             "GROUP_WIDTH": self.span_vectors * self.target.lanes,
             "TRANSFORMED_FLOATS": self.transformed_floats,
             "AHEAD": self.ahead,
-            "FETCH_DISTANCE": max(FETCH_DISTANCE, self.group_inputs * y.phases * x.phases * panel.width),
+            "FETCH_DISTANCE": max(FETCH_DISTANCE, point_floats * (self.cold_rate < PREFETCH_RATE)),
         }
 
     def describe(self) -> str:

@@ -6,12 +6,11 @@ from dataclasses import replace
 from math import gcd
 
 from layergen.kernels import Kernel
-from layergen.kernels.base import ceil_div, round_up
+from layergen.kernels.base import LINE_FLOATS, ceil_div, round_up
 from layergen.kernels.costs import L2_RATE, L3_RATE
 from layergen.kernels.view import View
 from layergen.ops import Axis
-from layergen.planning.choice import Chooser, busiest_share, cost
-from layergen.planning.memory import LINE_FLOATS
+from layergen.planning.choice import Chooser, busiest_share
 from layergen.planning.stages import Stage
 from layergen.planning.steps import Buffer, Place, Step
 
@@ -28,7 +27,7 @@ def form_stages(steps: list[Step], chooser: Chooser) -> list[Stage]:
     for end, step in enumerate(steps):
         if end == 0 or not _linkable(steps[end - 1], step, uses, chooser):
             start = end
-        options = [(best[end][0] + cost(step.kernel), Stage((step,)))]
+        options = [(best[end][0] + chooser.price(step.kernel), Stage((step,)))]
         for first in range(max(start, end + 1 - LONGEST_CHAIN), end):
             options += [(best[first][0] + cycles, stage) for cycles, stage in _chains(steps[first : end + 1], chooser)]
         best.append(min(options, key=lambda option: option[0]))
@@ -144,7 +143,7 @@ def _chain_cost(stage: Stage, chooser: Chooser) -> float:
     for step, rows in zip(reversed(stage.steps), reversed(stage.rows)):
         view = step.outputs[0].view
         repeated = (halo + (rows.height - 1) * (step is not last)) * (chooser.threads > 1) / (batch * view.shape[2])
-        cycles += cost(step.kernel) * (share + repeated) + 60 * turns * share
+        cycles += chooser.price(step.kernel) * (share + repeated) + 60 * turns * share
         if step is not stage.steps[0]:
             kept = max(0, rows.reach.extent - rows.reach.stride)
             cycles += share * turns * 2 * kept * 4 * _row_floats(step.inputs[0].view) / L2_RATE

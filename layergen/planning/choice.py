@@ -69,6 +69,12 @@ class Chooser:
     def best(self, problem: Problem) -> Kernel | None:
         return next(iter(self.ranked(problem)), None)
 
+    def price(self, kernel: Kernel) -> float:
+        """Its cost; but a kernel chosen by timing is taken to be as cheap as any rival, so that it is not planned away."""
+        if self.choices and self.choices.get(problem_key(kernel.problem)) == choice_of(kernel):
+            return min(map(cost, self.ranked(kernel.problem)))
+        return cost(kernel)
+
     def mapper(self, expr: Expr, sources: tuple[View, ...], destination: View) -> Kernel:
         """The kernel for an element-wise formula, a copy or a fill. There is one for any layout."""
         return self.ranked(self.problem(Elementwise(expr, destination.shape), sources, (destination,)))[0]

@@ -9,7 +9,7 @@ from layergen.graph import Graph, Node, Tensor
 from layergen.kernels import Kernel
 from layergen.kernels.view import View
 from layergen.ops.movement import Movement
-from layergen.planning.choice import Chooser, cost
+from layergen.planning.choice import Chooser
 from layergen.planning.homes import inner_view
 from layergen.planning.steps import Place
 
@@ -26,7 +26,7 @@ class Layouts:
         """The best kernel, and its cost with every copy that it needs. Layouts `at_hand` need none."""
 
         def total(kernel: Kernel) -> float:
-            cycles = cost(kernel)
+            cycles = self.chooser.price(kernel)
             for source, view, ready in zip(given, kernel.problem.inputs, at_hand):
                 cycles += 0 if view in ready else self._copy_cost(source, view)
             for tensor, view in zip(node.outputs, kernel.problem.outputs):
@@ -57,7 +57,7 @@ class Layouts:
         return self._regrets[tensor][view]
 
     def _copy_cost(self, source: View, destination: View) -> float:
-        return 0 if source == destination else cost(self.chooser.mapper(ops.X, (source,), destination))
+        return 0 if source == destination else self.chooser.price(self.chooser.mapper(ops.X, (source,), destination))
 
     def _options(self, node: Node, given: Sequence[View]) -> Iterator[Kernel]:
         """The best kernel for each way of laying out the node's inputs and outputs."""

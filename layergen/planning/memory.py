@@ -3,11 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from layergen.kernels.base import round_up
+from layergen.kernels.base import LINE_FLOATS, round_up
 from layergen.planning.steps import Buffer
-from layergen.signature import ALIGNMENT
 
-LINE_FLOATS = ALIGNMENT // 4
 ALLOWED_SLACK = 1.19
 MOST_CENTRES = 16
 

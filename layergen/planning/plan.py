@@ -5,22 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from layergen.errors import SpecError
 from layergen.graph import Graph
 from layergen.kernels import Kernel
-from layergen.kernels.base import round_up
+from layergen.kernels.base import LINE_FLOATS, round_up
 from layergen.kernels.convolution import likely_packed_bytes
 from layergen.kernels.view import CHANNELS_LAST, View
 from layergen.ops import Conv, Shape
 from layergen.planning.chains import form_stages
 from layergen.planning.choice import Choices, Chooser
 from layergen.planning.lowering import lower
-from layergen.planning.memory import LINE_FLOATS, Block, arena_floats, peak_floats, plan_arena
+from layergen.planning.memory import Block, arena_floats, peak_floats, plan_arena
 from layergen.planning.stages import Stage
 from layergen.planning.steps import Buffer, Place, Step
 from layergen.targets import Target
 
-FAMILIES = ("direct", "winograd")
 FLOPS_PER_THREAD = 600_000  # less than this is done sooner than a thread is woken
 FLOPS_PER_ELEMENT = 16  # what moving one float is worth
 
@@ -119,8 +117,6 @@ def make_plan(
     choices: Choices | None = None,
 ) -> Plan:
     """Plans an optimised graph. Its inputs and outputs are the C arguments input0, ... and output0, ..."""
-    if algorithm is not None and algorithm not in FAMILIES:
-        raise SpecError(f"algorithm is {algorithm!r}; expected None, {' or '.join(map(repr, FAMILIES))}")
     work = sum(node.flops + FLOPS_PER_ELEMENT * sum(t.size for t in node.inputs) for node in graph.nodes)
     threads = max(1, min(threads, work // FLOPS_PER_THREAD))
     weights = sum(likely_packed_bytes(n.op, n.inputs[1].size) for n in graph.nodes if isinstance(n.op, Conv))

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from itertools import accumulate
 
-from layergen.kernels.base import Rows, round_up
-from layergen.planning.memory import LINE_FLOATS
+from layergen.kernels.base import LINE_FLOATS, Rows, round_up
 from layergen.planning.steps import Buffer, Place, Step
 
 

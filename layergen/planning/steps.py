@@ -41,7 +41,7 @@ class Place:
 
     def reshaped(self, shape: Shape) -> Place | None:
         view = self.view.reshaped(shape)
-        return view and replace(self, view=view)
+        return replace(self, view=view) if view else None
 
 
 @dataclass(frozen=True, eq=False)

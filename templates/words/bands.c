@@ -2,28 +2,17 @@
 typedef struct {
     float *data;
     ptrdiff_t height, row_floats, planes, plane_floats;
-    ptrdiff_t unit_rows; /* its writer computes this many rows at a time */
-    ptrdiff_t image, top, end;
+    ptrdiff_t unit_rows;           /* its writer computes this many rows at a time */
+    ptrdiff_t extent, stride, pad; /* the window that its reader slides down it */
+    ptrdiff_t image, top, end;     /* what it holds now */
 } band;
 
-/* The input rows that a window reads for these output rows, padding included. */
-static inline range rows_read(range rows, ptrdiff_t extent, ptrdiff_t stride, ptrdiff_t pad)
+/* Moves the band down to what its reader needs for these rows of image n. Returns the rows that it still lacks. */
+static range slide(band *b, ptrdiff_t n, range reader_rows)
 {
-    return rows.first < rows.last ? (range){rows.first * stride - pad, (rows.last - 1) * stride - pad + extent} : rows;
-}
-
-/* The units that compute these rows of image n. */
-static inline range units_for(range rows, ptrdiff_t n, ptrdiff_t height, ptrdiff_t unit_rows)
-{
-    const ptrdiff_t before = n * ((height + unit_rows - 1) / unit_rows), count = (rows.last - rows.first + unit_rows - 1) / unit_rows;
-    return (range){before + rows.first / unit_rows, before + rows.first / unit_rows + count};
-}
-
-/* Moves the band down to the wanted rows of image n, keeping those that it has. Returns the rows still to compute. */
-static range slide(band *b, ptrdiff_t n, range wanted)
-{
-    const ptrdiff_t first = greater(wanted.first, 0), last = lesser(wanted.last, b->height);
-    if (first >= last || (n == b->image && last <= b->end))
+    const ptrdiff_t first = greater(0, reader_rows.first * b->stride - b->pad);
+    const ptrdiff_t last = lesser(b->height, (reader_rows.last - 1) * b->stride - b->pad + b->extent);
+    if (reader_rows.first >= reader_rows.last || first >= last || (n == b->image && last <= b->end))
         return (range){0, 0};
     if (n != b->image || first >= b->end) {
         b->image = n;
@@ -38,5 +27,12 @@ static range slide(band *b, ptrdiff_t n, range wanted)
     return missing;
 }
 
+/* The units of its writer that compute these rows of the band. */
+static inline range units_for(const band *b, range rows)
+{
+    const ptrdiff_t before = b->image * ((b->height + b->unit_rows - 1) / b->unit_rows);
+    return (range){before + rows.first / b->unit_rows, before + (rows.last + b->unit_rows - 1) / b->unit_rows};
+}
+
 /* Where row 0 would be, so that steps address a band as if it were the whole image. */
-static inline float *origin(const band *b) { return displaced(b->data, -b->top * b->row_floats); }
+static inline float *row_zero(const band *b) { return displaced(b->data, -b->top * b->row_floats); }

@@ -12,8 +12,8 @@ static inline float *displaced(const float *p, ptrdiff_t floats)
     return (float *)((uintptr_t)p + (uintptr_t)floats * sizeof(float));
 }
 
-/* Asks for the cache line at p to be brought into L2. */
-static inline void prefetch(const float *p) { __builtin_prefetch(p, 0, 2); }
+/* Asks for the cache line at p. */
+static inline void prefetch(const float *p) { __builtin_prefetch(p); }
 
 /* Whether the compiler can tell that the condition holds. It chooses between two ways that are both right. */
 #define known(condition) (__builtin_constant_p(condition) && (condition))
