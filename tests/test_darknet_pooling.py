@@ -50,7 +50,11 @@ def test_reference(path):
 def one_library(monkeypatch):
     """Puts the backward pass in the forward pass's library, which halves the compiling."""
     program = Request.program
-    monkeypatch.setattr(Request, "program", lambda *arguments, backward: program(*arguments, backward=True))
+
+    def with_backward(*arguments, **options):
+        return program(*arguments, **options | {"backward": True})
+
+    monkeypatch.setattr(Request, "program", with_backward)
 
 
 @each_case

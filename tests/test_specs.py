@@ -65,7 +65,7 @@ def test_spellings_of_one_layer_are_equal():
         (lambda: lg.Conv2d(3, 8, 3, activation="rleu"), "activation is 'rleu'; expected one of 'relu'"),
         (lambda: lg.Conv2d(3, 8, 3, pad_value=float("nan")), "pad_value is nan"),
         (lambda: lg.Conv2d(3, 8, 3, padding_mode="reflect", pad_value=1), "pad_value is 1.0"),
-        (lambda: lg.Conv2d(10**6, 10**6, 3), "at most 8589934592 elements"),
+        (lambda: lg.Conv2d(10**6, 10**6, 3), "at most 1073741824 elements"),
         (lambda: lg.Conv2d(10**5000, 1, 3), "in_channels is a huge number"),
         (lambda: lg.LeakyReLU(10**400), "negative_slope"),
         (lambda: lg.Hardtanh(1, 0), "max_val is 0"),

@@ -85,9 +85,9 @@ def files_read(options: Namespace) -> list[Path]:
     """The files that SOURCE and its options name. Read SOURCE first, so that it is known to be sound."""
     paths = [Path(options.source), options.weights, options.bias, *(getattr(options, "input", None) or ())]
     if is_layer_file(options.source):
-        from layergen.formats.layer_file import MAX_BYTES
+        from layergen.limits import MAX_TOML_BYTES
 
-        tables = tomllib.loads(read_text(paths[0], MAX_BYTES)).values()
+        tables = tomllib.loads(read_text(paths[0], MAX_TOML_BYTES)).values()
         paths += [paths[0].parent / table[key] for table in tables for key in ("weight", "bias") if key in table]
     return [path for path in paths if path]
 

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from layergen.errors import ModelError, SpecError
 from layergen.formats.files import read_text
-
-MAX_NAMES_BYTES = 2**24
+from layergen.limits import MAX_NAMES_BYTES
 
 Names = Iterable[str] | str | PathLike[str] | None
 

@@ -10,11 +10,10 @@ import numpy as np
 from layergen import arguments
 from layergen.errors import ModelError, SpecError
 from layergen.formats.files import read_text
+from layergen.limits import MAX_TOML_BYTES, MAX_TOML_LAYERS
 from layergen.request import Request
 from layergen.specs.parser import parse_layer
 
-MAX_BYTES = 2**20
-MAX_LAYERS = 1000
 REQUIRED_KEYS = ("layer", "shape")
 KEYS = (*REQUIRED_KEYS, "layout", "algorithm", "weight", "bias")
 
@@ -24,15 +23,15 @@ def read_layers(
 ) -> dict[str, Request]:
     """Each table's layer, by the table's name, in the file's order. A table's own `layout` and `algorithm` prevail."""
     path = Path(path)
-    text = read_text(path, MAX_BYTES)
+    text = read_text(path, MAX_TOML_BYTES)
     try:
         tables = tomllib.loads(text)
     except ValueError as error:
         raise ModelError(f"{path} is not valid TOML: {error}") from None
     except RecursionError:
         raise ModelError(f"{path} is nested too deeply for a file of layers") from None
-    if not 1 <= len(tables) <= MAX_LAYERS:
-        raise ModelError(f"{path} has {len(tables)} layers; expected 1 to {MAX_LAYERS} tables, such as [stem]")
+    if not 1 <= len(tables) <= MAX_TOML_LAYERS:
+        raise ModelError(f"{path} has {len(tables)} layers; expected 1 to {MAX_TOML_LAYERS} tables, such as [stem]")
 
     requests = {}
     for name, table in tables.items():

@@ -1,7 +1,7 @@
 """Builds graphs, folding constants and dropping operations that do nothing."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from math import prod
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -9,10 +9,12 @@ from numpy.typing import ArrayLike
 from layergen import ops
 from layergen.errors import SpecError
 from layergen.graph.core import Graph, Node, Tensor, evaluate
-from layergen.limits import MAX_NODES
+from layergen.limits import MAX_FOLDED_ELEMENTS, MAX_FOLDED_TOTAL, MAX_NODES, MAX_RANK
 from layergen.ops import Expr, Op, Shape, Taps, Window
 from layergen.ops.elementwise import broadcast
 from layergen.ops.reduce import normalize_axis
+
+FLOPS_PER_FOLDED_ELEMENT = 16  # arithmetic counts towards the total, so that a small product cannot take hours
 
 
 class Builder:
@@ -23,6 +25,7 @@ class Builder:
         self.named: dict[str, Tensor] = {}
         self.nodes: list[Node] = []
         self.label = ""
+        self.folded = 0
 
     def finish(self, outputs: Mapping[str, Tensor]) -> Graph:
         return Graph(self.inputs, dict(outputs), tuple(self.nodes), self.named).pruned()
@@ -36,11 +39,26 @@ class Builder:
             data = np.asarray(values, np.float32)
         return Tensor(data.shape, data=data)
 
+    def reserve(self, shape: Sequence[int]) -> Shape:
+        """Call before computing a constant of this shape."""
+        if len(shape) > MAX_RANK or min(shape, default=0) < 0 or prod(shape) > MAX_FOLDED_ELEMENTS:
+            raise SpecError(
+                f"it makes a constant of shape {tuple(shape)}; "
+                f"expected at most {MAX_RANK} axes and {MAX_FOLDED_ELEMENTS} elements"
+            )
+        self.folded += prod(shape)
+        if self.folded > MAX_FOLDED_TOTAL:
+            raise SpecError(f"the model computes constants of more than {MAX_FOLDED_TOTAL} elements in all")
+        return tuple(shape)
+
     def add(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
         """Applies `op` and returns all of its outputs."""
-        shape = op.infer(*(tensor.shape for tensor in inputs))
+        shapes = [tensor.shape for tensor in inputs]
+        shape = op.infer(*shapes)
         outputs = tuple(Tensor(shape, dtype) for dtype in op.dtypes)
         if len(outputs) == 1 and all(tensor.data is not None for tensor in inputs):
+            self.folded += op.flops(*shapes) // FLOPS_PER_FOLDED_ELEMENT
+            self.reserve(shape)
             return (self.constant(evaluate(op, [tensor.data for tensor in inputs])[0]),)
         if len(self.nodes) >= MAX_NODES:
             raise SpecError(f"the graph has more than {MAX_NODES} operations")
@@ -60,8 +78,8 @@ class Builder:
         pad_value: float = 0.0,
     ) -> Tensor:
         if pad_value != 0 and window.padded:
-            x = self.pad(x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in window)], pad_value)
-            window = Window(*(replace(axis, before=0, after=0) for axis in window))
+            x = self.pad(x, [(0, 0), (0, 0), *window.margins], pad_value)
+            window = window.unpadded()
         arrays = [weight] if bias is None else [weight, bias]
         return self.apply(ops.Conv(window, groups, has_bias=bias is not None), x, *map(self.constant, arrays))
 
@@ -115,7 +133,7 @@ class Builder:
 
     def resample(self, x: Tensor, tables: Sequence[Taps]) -> Tensor:
         """Applies any number of tables, each along its own axis."""
-        tables = [taps for taps in tables if taps != Taps.of(taps.axis, np.arange(x.shape[taps.axis]))]
+        tables = [taps for taps in tables if not taps.copies(x.shape[taps.axis])]
         for first in range(0, len(tables), 2):
             x = self.apply(ops.Resample(tuple(tables[first : first + 2])), x)
         return x

@@ -4,9 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from layergen.errors import SpecError
+from layergen.limits import MAX_TABLE_ENTRIES
 from layergen.ops import Taps
-
-MAX_TABLE_ENTRIES = 2**20  # outputs times taps, along one axis
 
 
 def positions(outputs: int, taps: int = 1) -> np.ndarray:

@@ -83,13 +83,15 @@ class AvgPool(Op):
 
     def divisors(self, shape: Shape) -> list[np.ndarray]:
         """The count for each output row, and for each output column. A window's divisor is their product."""
-        counts = []
-        for axis, size, (before, after) in zip(self.window, shape[2:], self.counted):
-            starts = np.arange(axis.output_size(size)) * axis.stride - axis.before
-            first = np.clip(-((starts + before) // axis.dilation), 0, axis.kernel)
-            end = np.clip(-((starts - size - after) // axis.dilation), first, axis.kernel)
-            counts.append(end - first)
-        return counts
+        outputs = self.window.output_size(shape)
+        return [self.counts(side, shape[2 + side], range(outputs[side])) for side in range(2)]
+
+    def counts(self, side: int, size: int, outputs: range) -> np.ndarray:
+        """The taps that count for some output rows (`side` 0) or columns (1), of an image that has `size` of them."""
+        axis, (before, after) = self.window[side], self.counted[side]
+        starts = np.arange(outputs.start, outputs.stop) * axis.stride - axis.before
+        first = np.clip(-((starts + before) // axis.dilation), 0, axis.kernel)
+        return np.clip(-((starts - size - after) // axis.dilation), first, axis.kernel) - first
 
     def evaluate(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
         (image,) = arrays

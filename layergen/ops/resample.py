@@ -27,7 +27,11 @@ class Taps:
         table = table[:, None] if table.ndim == 1 else table
         factors = np.broadcast_to(np.asarray(weights, np.float32), table.shape)
         table = np.where(factors == 0, -1, table)
-        return Taps(axis, tuple(map(tuple, table.tolist())), tuple(map(tuple, factors.tolist())))
+        return Taps(axis, tuple(zip(*table.T.tolist())), tuple(zip(*factors.T.tolist())))
+
+    def copies(self, size: int) -> bool:
+        """Whether it leaves an axis of this size as it is."""
+        return len(self.indices) == size and self == Taps.of(self.axis, np.arange(size))
 
     def apply(self, array: np.ndarray) -> np.ndarray:
         last = np.moveaxis(array, self.axis, -1)

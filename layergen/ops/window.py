@@ -50,7 +50,7 @@ class Axis:
         return replace(self, before=before, after=total - before)
 
     def rounded_up(self, size: int, *, keep_empty: bool = False) -> Axis:
-        """Padded so that the output size rounds up. A window that would start past the image is left out unless kept."""
+        """Padded so that the output size rounds up. A window that starts past the image is left out unless kept."""
         tail = -(size + self.before + self.after - self.extent) % self.stride
         grown = replace(self, after=self.after + tail)
         return grown if keep_empty or grown.position(grown.output_size(size) - 1) < size else self
@@ -77,6 +77,13 @@ class Window(NamedTuple):
     def padded(self) -> bool:
         return any(axis.before or axis.after for axis in self)
 
+    @property
+    def margins(self) -> list[tuple[int, int]]:
+        return [(axis.before, axis.after) for axis in self]
+
+    def unpadded(self) -> Window:
+        return Window(*(replace(axis, before=0, after=0) for axis in self))
+
     def output_size(self, shape: Shape) -> tuple[int, int]:
         if len(shape) != 4:
             raise SpecError(f"the input's shape is {shape}; expected 4 axes: batch, channels, height and width")
@@ -86,7 +93,8 @@ class Window(NamedTuple):
             if axis.output_size(size) < 1:
                 padded = size + axis.before + axis.after
                 raise SpecError(
-                    f"the input's {name} is {size} ({padded} with padding); expected at least the kernel's {axis.extent}"
+                    f"the input's {name} is {size} ({padded} with padding); "
+                    f"expected at least the kernel's {axis.extent}"
                 )
         return self.y.output_size(shape[2]), self.x.output_size(shape[3])
 

@@ -1,21 +1,21 @@
 """The layers that have weights."""
 
-from dataclasses import KW_ONLY, replace
+from dataclasses import KW_ONLY
 from math import prod
 
 import numpy as np
 
 from layergen import arguments, ops
 from layergen.errors import SpecError
-from layergen.graph import Builder, Tensor
-from layergen.limits import MAX_ELEMENTS
-from layergen.ops import Shape, Taps, Window
+from layergen.graph import Builder, Tensor, resizing
+from layergen.limits import MAX_WEIGHT_FLOATS
+from layergen.ops import Shape, Window
 from layergen.specs import activations, geometry
 from layergen.specs.activations import Activation
 from layergen.specs.geometry import Padding, Size
 from layergen.specs.layer import Layer
 
-NUMPY_PADDING_MODES = {"zeros": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+BORDERS = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
 class Conv2d(Layer):
@@ -44,7 +44,7 @@ class Conv2d(Layer):
             dilation=geometry.size("dilation", self.dilation),
             groups=arguments.integer("groups", self.groups),
             bias=arguments.flag("bias", self.bias),
-            padding_mode=arguments.choice("padding_mode", self.padding_mode, NUMPY_PADDING_MODES),
+            padding_mode=arguments.choice("padding_mode", self.padding_mode, ["zeros", *BORDERS]),
             activation=activations.normalized(self.activation),
             pad_value=arguments.number("pad_value", self.pad_value),
         )
@@ -70,24 +70,23 @@ class Conv2d(Layer):
         window = geometry.window(x.shape, self.kernel_size, self.stride, self.padding, self.dilation)
         if self.pad_value or self.padding_mode != "zeros":
             x = self._padded(builder, x, window)
-            window = Window(*(replace(axis, before=0, after=0) for axis in window))
+            window = window.unpadded()
         conv = ops.Conv(window, self.groups, self.bias, activations.epilogue(self.activation))
         return builder.add(conv, x, *map(builder.constant, parameters))
 
     def _padded(self, builder: Builder, x: Tensor, window: Window) -> Tensor:
-        window.output_size(x.shape)  # refuses an absurd image before tables are made for it
-        margins = [(axis.before, axis.after) for axis in window]
+        window.output_size(x.shape)  # refuses an image that is too small before it is padded
         if self.padding_mode == "zeros":
-            return builder.pad(x, [(0, 0), (0, 0), *margins], self.pad_value)
+            return builder.pad(x, [(0, 0), (0, 0), *window.margins], self.pad_value)
         tables = []
-        for axis, sides in enumerate(margins, start=2):
+        for axis, sides in enumerate(window.margins, start=2):
             size = x.shape[axis]
             most = {"reflect": size - 1, "circular": size}.get(self.padding_mode, max(sides))
             if max(sides) > most:
                 expected = f"at most {most} to {self.padding_mode}-pad an axis of {size}"
                 raise arguments.refusal("padding", max(sides), expected)
-            sources = np.pad(np.arange(size), sides, NUMPY_PADDING_MODES[self.padding_mode])  # type: ignore[call-overload]
-            tables.append(Taps.of(axis, sources))
+            if any(sides):
+                tables.append(resizing.border(axis, size, *sides, BORDERS[self.padding_mode]))
         return builder.resample(x, tables)
 
 
@@ -124,8 +123,8 @@ class Linear(Layer):
 
 
 def _parameter_shapes(weight: Shape, bias: bool) -> dict[str, Shape]:
-    if prod(weight) > MAX_ELEMENTS:
-        raise SpecError(f"the weight's shape is {weight}; expected at most {MAX_ELEMENTS} elements")
+    if prod(weight) > MAX_WEIGHT_FLOATS:
+        raise SpecError(f"the weight's shape is {weight}; expected at most {MAX_WEIGHT_FLOATS} elements")
     return {"weight": weight, "bias": weight[:1]} if bias else {"weight": weight}
 
 

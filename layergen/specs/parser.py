@@ -7,9 +7,8 @@ from typing import Any
 
 from layergen import arguments, darknet
 from layergen.errors import SpecError
+from layergen.limits import MAX_EXPRESSION_LENGTH
 from layergen.specs import AvgPool2d, Conv2d, Flatten, GlobalAvgPool2d, Layer, Linear, MaxPool2d, activations
-
-MAX_EXPRESSION_LENGTH = 2000
 
 _CLASSES: list[type[Layer]] = [
     *(Conv2d, Linear, MaxPool2d, AvgPool2d, GlobalAvgPool2d, Flatten),

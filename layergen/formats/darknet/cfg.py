@@ -5,8 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from layergen.errors import SpecError
-
-MAX_LIST = 4096
+from layergen.limits import MAX_CFG_LIST
 
 ALIASES = {
     "network": "net",
@@ -76,8 +75,8 @@ class Section:
 
     def _items(self, key: str) -> list[str]:
         items = self.values[key].split(",") if key in self.values else []
-        if len(items) > MAX_LIST:
-            raise SpecError(f"{key} has {len(items)} items; expected at most {MAX_LIST}")
+        if len(items) > MAX_CFG_LIST:
+            raise SpecError(f"{key} has {len(items)} items; expected at most {MAX_CFG_LIST}")
         return items
 
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from layergen.errors import SpecError
-from layergen.formats.darknet.cfg import MAX_LIST, Section
+from layergen.formats.darknet.cfg import Section
 from layergen.formats.darknet.translation import Translation
 from layergen.graph import Tensor, composites
+from layergen.limits import MAX_CFG_LIST
 from layergen.ops import X, Y, Z, call
 
 KINDS = ("yolo", "Gaussian_yolo", "region")
@@ -46,8 +47,8 @@ class Head:
 
 def describe(section: Section) -> Head:
     classes, count = section.integer("classes", 20, least=1), section.integer("num", 1, least=1)
-    if count > MAX_LIST:
-        raise SpecError(f"num is {count}; expected at most {MAX_LIST}")
+    if count > MAX_CFG_LIST:
+        raise SpecError(f"num is {count}; expected at most {MAX_CFG_LIST}")
     sizes = section.numbers("anchors") + [0.5] * (2 * count)
     anchors = tuple(zip(sizes[0 : 2 * count : 2], sizes[1 : 2 * count : 2]))
     if section.kind == "region":

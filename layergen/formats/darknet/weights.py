@@ -11,10 +11,8 @@ import numpy as np
 from layergen.errors import ModelError, SpecError
 from layergen.formats.darknet.cfg import Section
 from layergen.graph import Tensor
+from layergen.limits import MAX_CFG_CHANNELS, MAX_WEIGHT_FLOATS
 from layergen.ops import Shape
-
-MAX_WEIGHT_FLOATS = 2**30
-MAX_CHANNELS = 2**24
 
 _VERSION = struct.Struct("<3i")
 
@@ -40,9 +38,9 @@ class Weights:
         """The array in `slot`, which its layer applies to `x`."""
         if slot not in self.arrays:
             self._invented += prod(shape)
-            if self._invented > MAX_WEIGHT_FLOATS or shape[0] > MAX_CHANNELS:
+            if self._invented > MAX_WEIGHT_FLOATS or shape[0] > MAX_CFG_CHANNELS:
                 raise SpecError(
-                    f"the {slot.role}'s shape is {shape}; expected at most {MAX_CHANNELS} channels, "
+                    f"the {slot.role}'s shape is {shape}; expected at most {MAX_CFG_CHANNELS} channels, "
                     f"and at most {MAX_WEIGHT_FLOATS} weights in the network"
                 )
             self.arrays[slot] = self.invent(slot.role, shape, x)

@@ -14,10 +14,8 @@ from layergen.formats.ncnn.param import Layer
 from layergen.formats.ncnn.weights import Arrays, Layout, random_arrays, read_arrays
 from layergen.graph import Builder, Tensor
 from layergen.graph.source import DeclaredShape
+from layergen.limits import MAX_PARAM_BYTES, MAX_WEIGHT_FLOATS
 from layergen.model import Model
-
-MAX_PARAM_BYTES = 2**23
-MAX_WEIGHT_FLOATS = 2**30
 
 
 @dataclass(eq=False, repr=False)

@@ -8,17 +8,16 @@ from layergen.errors import ModelError
 from layergen.formats.onnx.model import OnnxModel
 from layergen.formats.onnx.parsing import parse
 from layergen.formats.onnx.storage import Storage
+from layergen.limits import MAX_ONNX_BYTES
 
 __all__ = ["OnnxModel", "read"]
-
-MAX_FILE_BYTES = 2**31  # Protobuf's own limit
 
 
 def read(path: Path, weights: Path | None, outputs: Sequence[str] | None) -> OnnxModel:
     """`weights`, if given, stands in for the file of external data that the model names."""
     size = path.stat().st_size
-    if not 0 < size <= MAX_FILE_BYTES:
-        raise ModelError(f"{path} has {size} bytes; expected an ONNX file of at most {MAX_FILE_BYTES}")
+    if not 0 < size <= MAX_ONNX_BYTES:
+        raise ModelError(f"{path} has {size} bytes; expected an ONNX file of at most {MAX_ONNX_BYTES}")
     # Mapping the file saves a copy of the weights. Nothing refers to the map afterwards.
     with (
         path.open("rb") as file,

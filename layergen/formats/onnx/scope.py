@@ -1,22 +1,15 @@
 """The state of one translation, and operations on values that may be constants of any type."""
 
 from collections.abc import Mapping, Sequence
-from math import prod
 
 import numpy as np
 
 from layergen import ops
-from layergen.errors import ModelError
 from layergen.formats.onnx.network import Step
 from layergen.graph import Builder, Tensor
-from layergen.limits import MAX_RANK
-from layergen.ops import Expr, Op, Shape
+from layergen.ops import Expr
 
 Value = Tensor | np.ndarray  # computed, or constant
-
-MAX_FOLDED_ELEMENTS = 2**27  # in one constant that the importer computes
-MAX_FOLDED_TOTAL = 2**30  # in all of them
-FLOPS_PER_FOLDED_ELEMENT = 16  # arithmetic counts towards the total, so that a small product cannot take hours
 
 
 class Scope(Builder):
@@ -31,26 +24,6 @@ class Scope(Builder):
         vars(self).update(vars(builder))
         self.opset = opset
         self.batches = batches
-        self.folded = 0
-
-    def reserve(self, shape: Sequence[int]) -> Shape:
-        """Call before making a constant of this shape."""
-        if len(shape) > MAX_RANK or min(shape, default=0) < 0 or prod(shape) > MAX_FOLDED_ELEMENTS:
-            raise ModelError(
-                f"it makes a constant of shape {tuple(shape)}; "
-                f"expected at most {MAX_RANK} axes and {MAX_FOLDED_ELEMENTS} elements"
-            )
-        self.folded += prod(shape)
-        if self.folded > MAX_FOLDED_TOTAL:
-            raise ModelError(f"the model computes constants of more than {MAX_FOLDED_TOTAL} elements in all")
-        return tuple(shape)
-
-    def add(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
-        if all(tensor.data is not None for tensor in inputs):
-            shapes = [tensor.shape for tensor in inputs]
-            self.folded += op.flops(*shapes) // FLOPS_PER_FOLDED_ELEMENT
-            self.reserve(op.infer(*shapes))
-        return super().add(op, *inputs)
 
     def rebatched(self, x: Value, shape: Sequence[int]) -> list[int]:
         """A shape that the file gives to `x`, with the batch size asked for in place of the exporter's."""
