@@ -3,12 +3,14 @@
 import random
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from darknet_files import NET_NAMES, NETS, assert_close, evaluate, recorded, write_net
 
 from layergen.errors import ModelError
+from layergen.formats.darknet import support
 from layergen.model import load
 
 SAVED_AS = {
@@ -61,6 +63,8 @@ def test_one_error_lists_everything_unsupported(tmp_path):
         ("[conv] coordconv=1", "coordconv"),
         ("[conv] [conv] share_index=0", "layer 0 has shape"),
         ("[max] [conv] share_index=0", "expected a convolutional"),
+        ("[max] Stride=2", "Stride is not a key; did you mean stride"),
+        ("[conv] XNOR=1", "XNOR is not a key"),
         ("[max] size=5 padding=0", "kernel's 5"),
         ("[max] maxpool_depth=1 antialiasing=1", "with maxpool_depth"),
         ("[route] layers=-1", "only layers before"),
@@ -168,3 +172,9 @@ def fuzz(folder, seed, rounds):
 @pytest.mark.filterwarnings("error")
 def test_fuzzed_files_are_refused_or_run(tmp_path):
     assert fuzz(tmp_path, seed=0, rounds=400) > 100
+
+
+def test_the_list_of_keys_holds_those_that_are_read():
+    source = "".join(path.read_text() for path in Path(support.__file__).parent.glob("*.py"))
+    read = set(re.findall(r'\.(?:text|flag|integers?|numbers?)\("(\w+)"', source))
+    assert "filters" in read and read <= support.KEYS

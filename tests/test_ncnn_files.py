@@ -3,6 +3,8 @@
 import random
 import re
 from contextlib import suppress
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 from ncnn_files import floats, run, write_net
 
 from layergen.errors import ModelError, SpecError
+from layergen.formats.ncnn.layers import problems
 from layergen.model import load
 from layergen.passes import optimize
 
@@ -112,6 +115,7 @@ def test_an_unknown_layer_hides_only_the_weights_after_it(tmp_path):
         ("ReLU r 1 1 x y 0=-inf", "not a number"),
         ("ReLU r 1 1 x y 0=0,1", "expected one number"),
         ("ReLU r 1 1 x y -23310=3,1,2", "expected 3 values"),
+        ("Pooling p 1 1 x y 1=2.5", "whole number"),
         ("PReLU r 1 1 x y 0=1.5", "whole number"),
         ("PReLU r 1 1 x y 0=2000000000", "expected at most"),
         ("Convolution c 1 1 x y 0=2 1=3 6=20", "multiple of 18"),
@@ -181,3 +185,23 @@ def load_damaged(folder, seed):
 @pytest.mark.filterwarnings("error")
 def test_damaged_files_load_or_get_a_layergen_error(tmp_path):
     assert 100 < sum(load_damaged(tmp_path, seed) for seed in range(1000)) < 900
+
+
+def test_every_id_that_is_read_is_checked_at_load():
+    """A value that loading lets through must not raise a `ModelError` when the layer is translated."""
+    tried = set()
+    for path in sorted((Path(__file__).parent / "conformance" / "ncnn").glob("*.param")):
+        model = load(path)
+        with np.load(path.with_suffix(".npz")) as recorded:
+            shapes = {name: (1, *recorded[f"in:{name}"].shape) for name in model.inputs}
+        for position, layer in enumerate(model.layers):
+            if (form := (layer.kind, *sorted(layer.values))) in tried:
+                continue
+            tried.add(form)
+            for key, value in product(range(32), ["text", 1.5]):
+                spoiled = replace(layer, values=layer.values | {key: value})
+                if not problems(spoiled):
+                    layers = (*model.layers[:position], spoiled, *model.layers[position + 1 :])
+                    with suppress(SpecError):  # such as a shape that no longer fits
+                        replace(model, layers=layers).graph(shapes)
+    assert len(tried) > 50

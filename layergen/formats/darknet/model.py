@@ -18,12 +18,11 @@ from layergen.formats.darknet.translation import Translation
 from layergen.formats.darknet.weights import Slot, Weights, read_weights
 from layergen.graph import Builder, Tensor
 from layergen.graph.source import DeclaredShape
+from layergen.limits import MAX_CFG_BYTES, MAX_CFG_LAYERS
 from layergen.model import Model
 from layergen.ops import Shape
 
 INPUT = "input"
-MAX_CFG_BYTES = 2**22
-MAX_LAYERS = 10_000
 
 
 @dataclass(eq=False, repr=False)
@@ -56,7 +55,7 @@ class DarknetModel(Model):
 
 def read(path: Path, weights: Path | None, outputs: Sequence[str] | None) -> DarknetModel:
     header, *layers = _read_sections(path)
-    files.refuse(path, support.problems(layers))
+    files.refuse(path, [*support.miscased_keys(header), *support.problems(layers)])
     names = _output_names(path, layers, outputs)
 
     # A rehearsal with stand-in weights checks every shape, and shows what the weights file must hold.
@@ -81,8 +80,8 @@ def _read_sections(path: Path) -> list[Section]:
     if not sections or sections[0].kind != "net":
         place = f", line {sections[0].line}" if sections else ""
         raise ModelError(f"{path}{place}: a Darknet .cfg must start with a [net] section")
-    if not 1 <= len(sections) - 1 <= MAX_LAYERS:
-        raise ModelError(f"{path} has {len(sections) - 1} layers; expected 1 to {MAX_LAYERS}")
+    if not 1 <= len(sections) - 1 <= MAX_CFG_LAYERS:
+        raise ModelError(f"{path} has {len(sections) - 1} layers; expected 1 to {MAX_CFG_LAYERS}")
     return sections
 
 

@@ -37,12 +37,29 @@ UNSUPPORTED: dict[str, tuple[Sequence[str], Callable[[Section], bool]]] = {
 
 REFERENCES = {"route": "layers", "shortcut": "from", "scale_channels": "from", "sam": "from"}
 
+# Every key that some section reads.
+KEYS = {*CHOICES, *UNSUPPORTED, *REFERENCES.values()}
+KEYS |= {"channels", "height", "width", "inputs", "letter_box"}
+KEYS |= {"size", "stride", "stride_x", "stride_y", "dilation", "pad", "padding", "maxpool_depth", "out_channels"}
+KEYS |= {"filters", "output", "groups", "batch_normalize", "cbn", "share_index", "flipped"}
+KEYS |= {"dontload", "dontloadscales", "group_id", "scale", "scale_wh", "reverse", "temperature"}
+KEYS |= {"crop_height", "crop_width", "noadjust"}
+KEYS |= {"anchors", "mask", "num", "classes", "softmax", "scale_x_y", "new_coords", "beta_nms"}
+
+
+def miscased_keys(section: Section) -> Iterator[str]:
+    """Darknet skips `Stride=2`, which leaves it open whether the weights were trained with that stride."""
+    for key in section.values:
+        if key not in KEYS and key.lower() in KEYS:
+            yield section.locate(f"{key} is not a key; did you mean {key.lower()}?", key)
+
 
 def problems(layers: Sequence[Section]) -> Iterator[str]:
     for previous, section in zip([None, *layers], layers):
         if section.kind not in TRANSLATORS:
             yield section.locate(f"this section is not supported{_suggestion(section.kind, list(TRANSLATORS))}")
             continue
+        yield from miscased_keys(section)
         if previous and previous.kind == "softmax" and section.kind in NEED_AN_IMAGE:
             yield section.locate("this layer needs an image, which [softmax] does not give")
         for key, problem in list(_bad_words(section)) or _bad_numbers(section):

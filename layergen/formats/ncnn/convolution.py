@@ -139,8 +139,22 @@ def _check_filters(layer: Layer) -> Iterator[str]:
 
 _INT8 = {8: "int8 quantisation"}
 _FROM_BLOB = "weights from a blob"
-_CONVOLUTION = Kind(convolution, stored=_stored_filters, refused={**_INT8, 19: _FROM_BLOB}, check=_check_filters)
-_DECONVOLUTION = Kind(deconvolution, stored=_stored_filters, refused={28: _FROM_BLOB}, check=_check_filters)
+_GEOMETRY = (2, 3, 4, 12, 13, 14, 15, 16)
+_CONVOLUTION = Kind(
+    convolution,
+    stored=_stored_filters,
+    refused={**_INT8, 19: _FROM_BLOB},
+    check=_check_filters,
+    integers=_GEOMETRY,
+    numbers=[18],
+)
+_DECONVOLUTION = Kind(
+    deconvolution,
+    stored=_stored_filters,
+    refused={28: _FROM_BLOB},
+    check=_check_filters,
+    integers=(*_GEOMETRY, 18, 19, 20, 21),
+)
 
 KINDS = {
     "Convolution": _CONVOLUTION,

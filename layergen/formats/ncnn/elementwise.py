@@ -161,9 +161,10 @@ KINDS = {
         inputs=ONE_OR_TWO,
         choices={0: range(len(_BINARY))},
         check=lambda layer: check_inputs(layer, two=not layer.integer(1)),
+        numbers=[2],
     ),
     "Eltwise": Kind(eltwise, inputs=ANY[1:], choices={0: range(3)}, check=_check_eltwise),
-    "BatchNorm": Kind(batch_norm, stored=_stored_batch_norm),
+    "BatchNorm": Kind(batch_norm, stored=_stored_batch_norm, numbers=[1]),
     "Scale": Kind(
         scale,
         inputs=ONE_OR_TWO,

@@ -143,7 +143,21 @@ def _check_interp(layer: Layer) -> Iterator[str]:
 
 
 KINDS = {
-    "Padding": Kind(padding, stored=_stored_padding, choices={4: range(3)}, check=_check_padding),
-    "Crop": Kind(crop, inputs=ONE_OR_TWO, refused=dict.fromkeys((19, 20, 21), "an expression"), check=_check_crop),
-    "Interp": Kind(interp, inputs=ONE_OR_TWO, refused={9: "a size expression"}, check=_check_interp),
+    "Padding": Kind(padding, stored=_stored_padding, choices={4: range(3)}, check=_check_padding, numbers=[5]),
+    "Crop": Kind(
+        crop,
+        inputs=ONE_OR_TWO,
+        refused=dict.fromkeys((19, 20, 21), "an expression"),
+        check=_check_crop,
+        integers=(*range(9), 13, 14, 15),
+        lists=(9, 10, 11),
+    ),
+    "Interp": Kind(
+        interp,
+        inputs=ONE_OR_TWO,
+        refused={9: "a size expression"},
+        check=_check_interp,
+        integers=(3, 4, 6),
+        numbers=(1, 2),
+    ),
 }

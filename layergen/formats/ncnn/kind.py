@@ -55,7 +55,10 @@ class Step:
 
 @dataclass(frozen=True)
 class Kind:
-    """`choices` lists the values that an id may have, and `refused` the ids that must be unset, with their meanings."""
+    """`choices` lists the values that an id may have, and `refused` the ids that must be unset, with their meanings.
+
+    `integers`, `numbers` and `lists` (of integers) are the ids that only `translate` reads, for loading to check.
+    """
 
     translate: Callable[[Step], Tensor | Sequence[Tensor]]
     inputs: range = ONE
@@ -64,6 +67,9 @@ class Kind:
     choices: Mapping[int, range] = field(default_factory=dict)
     refused: Mapping[int, str] = field(default_factory=dict)
     check: Callable[[Layer], Iterable[str]] | None = None
+    integers: Sequence[int] = ()
+    numbers: Sequence[int] = ()
+    lists: Sequence[int] = ()
 
     def arrays(self, layer: Layer) -> list[Stored]:
         return self.stored(layer) if self.stored else []
@@ -78,6 +84,10 @@ class Kind:
         ]
         yield from refusals
         try:
+            readers = layer.integer, layer.number, layer.integers
+            for read, keys in zip(readers, (self.integers, self.numbers, self.lists)):
+                for key in keys:
+                    read(key)
             for key, allowed in self.choices.items():
                 if layer.integer(key) not in allowed:
                     yield f"id {key} is {layer.integer(key)}; expected {_spoken(allowed)}"

@@ -42,7 +42,7 @@ def _maximum(builder: Builder, x: Tensor, window: Window) -> Tensor:
     """ncnn pads with -FLT_MAX, which is the result of a window that lies wholly in the padding."""
     last = [axis.position(outputs - 1) for axis, outputs in zip(window, window.output_size(x.shape))]
     if any(axis.before >= axis.kernel or start >= size for axis, start, size in zip(window, last, x.shape[2:])):
-        return builder.apply(ops.MaxPool(window, floor=-ops.FLT_MAX), x)
+        x, window = builder.pad(x, [(0, 0), (0, 0), *window.margins], -ops.FLT_MAX), window.unpadded()
     return builder.apply(ops.MaxPool(window), x)
 
 
@@ -73,4 +73,6 @@ def _adaptive(builder: Builder, x: Tensor, wanted: list[int], average: bool) -> 
     return builder.apply(ops.AvgPool(window) if average else ops.MaxPool(window), x)
 
 
-KINDS = {"Pooling": Kind(pooling, choices={0: range(2), 5: range(4)})}
+KINDS = {
+    "Pooling": Kind(pooling, choices={0: range(2), 5: range(4)}, integers=(1, 2, 3, 4, 6, 7, 8, *range(11, 16), 18))
+}

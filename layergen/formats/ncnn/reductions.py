@@ -70,7 +70,9 @@ def _check_softmax(layer: Layer) -> Iterator[str]:
 
 
 KINDS = {
-    "Reduction": Kind(reduction, choices={0: range(len(_REDUCTIONS))}, check=_check_reduction),
+    "Reduction": Kind(
+        reduction, choices={0: range(len(_REDUCTIONS))}, check=_check_reduction, integers=[4], numbers=[2]
+    ),
     "Softmax": Kind(softmax, check=_check_softmax),
-    "LRN": Kind(lrn, choices={0: range(2)}),
+    "LRN": Kind(lrn, choices={0: range(2)}, integers=[1], numbers=(2, 3, 4)),
 }
