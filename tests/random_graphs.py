@@ -40,6 +40,11 @@ def random_graph(seed, steps=10, *, indices=False):
     return GraphMaker(seed, indices).graph(steps)
 
 
+def random_network(seed, blocks=4):
+    """The blocks of real classifiers and detectors, on images large enough for chains."""
+    return NetworkMaker(seed, indices=False).graph(blocks)
+
+
 def random_inputs(graph, seed=0):
     rng = np.random.default_rng(seed)
     return [rng.standard_normal(tensor.shape, np.float32) for tensor in graph.inputs.values()]
@@ -267,3 +272,72 @@ class GraphMaker:
 
     def lrn(self, x):
         return composites.local_response_norm(self.builder, x, (2, 2), scale=0.1, bias=1, power=0.75)
+
+
+class NetworkMaker(GraphMaker):
+    def graph(self, steps):
+        pick, between = self.random.choice, self.random.randint
+        shape = (pick([1, 1, 1, 2]), pick([1, 3, 3, 4, 24]), between(8, 230), between(8, 230))
+        x = self.unit(self.builder.input("x", shape), pick([8, 16, 24, 32, 64]), pick([3, 5, 7]), pick([1, 2, 2]))
+        kinds = [self.basic, self.inverted, self.inverted, self.fire, self.cross_stage, self.shuffled]
+        kinds += [self.pyramid, self.hourglass, self.downsample]
+        for _ in range(steps):
+            x = pick(kinds)(x if x.size < 2**20 else self.downsample(x))
+            self.outputs += [x] * self.chance(0.15)
+        if self.chance(0.3):
+            self.outputs.append(self.softmax(self.unit(self.builder.reduce("mean", x, (2, 3)), 10)))
+        return self.builder.finish({f"y{index}": tensor for index, tensor in enumerate([x, *self.outputs])})
+
+    def same(self, x, kernel, stride=1):
+        return Window(*(Axis(kernel, stride).same(size) for size in x.shape[2:]))
+
+    def unit(self, x, channels, kernel=1, stride=1, groups=1, *, activated=True):
+        """Convolution, batch norm and an activation."""
+        weight = self.weights(channels, x.shape[1] // groups, kernel, kernel)
+        y = self.builder.conv(x, weight, self.bias(channels), self.same(x, kernel, stride), groups)
+        y = self.builder.map(X * Y + Z, y, self.constant((channels, 1, 1)), self.constant((channels, 1, 1)))
+        return self.spelled(self.random.choice(ACTIVATIONS[:4]), y) if activated else y
+
+    def basic(self, x):
+        y = self.unit(self.unit(x, self.random.choice([16, 32, 64]), 3), x.shape[1], 3, activated=False)
+        return self.builder.map(call("relu", X + Y), x, y)
+
+    def inverted(self, x):
+        wide, stride = min(x.shape[1] * self.random.choice([1, 3, 6]), 192), self.random.choice([1, 1, 2])
+        y = self.unit(self.unit(x, wide), wide, self.random.choice([3, 3, 5]), stride, wide)
+        y = self.unit(self.gate(y) if self.chance(0.3) else y, x.shape[1], activated=False)
+        return self.builder.map(X + Y, x, y) if stride == 1 else y
+
+    def fire(self, x):
+        squeezed = self.unit(x, 16)
+        return self.builder.concat([self.unit(squeezed, self.random.choice([12, 32]), size) for size in (1, 3)], 1)
+
+    def halves(self, x):
+        middle = x.shape[1] // 2
+        return [self.builder.slice(x, {1: part}) for part in (slice(middle), slice(middle, None))]
+
+    def cross_stage(self, x):
+        kept, changed = self.halves(x)
+        return self.unit(self.builder.concat([self.basic(changed), changed, kept], 1), x.shape[1])
+
+    def shuffled(self, x):
+        kept, changed = self.halves(x)
+        channels = kept.shape[1]
+        changed = self.unit(self.unit(self.unit(changed, channels), channels, 3, groups=channels), channels)
+        pairs = self.builder.reshape(self.builder.concat([kept, changed], 1), (x.shape[0], 2, *kept.shape[1:]))
+        return self.builder.reshape(self.builder.transpose(pairs, (0, 2, 1, 3, 4)), x.shape)
+
+    def pyramid(self, x):
+        pooled = [self.builder.apply(ops.MaxPool(self.same(x, size)), x) for size in (5, 9)]
+        return self.unit(self.builder.concat([*pooled, x], 1), 48)
+
+    def hourglass(self, x):
+        low = self.downsample(x)
+        tables = [resizing.nearest(axis, low.shape[axis], np.arange(x.shape[axis]) // 2) for axis in (2, 3)]
+        return self.unit(self.builder.concat([self.builder.resample(low, tables), x], 1), 32, 3)
+
+    def downsample(self, x):
+        if self.chance(0.3):
+            return self.unit(x, self.random.choice([40, 128]), 3, 2)
+        pool = self.random.choice([ops.MaxPool, ops.MaxPool, ops.AvgPool])
+        return self.builder.apply(pool(self.same(x, self.random.choice([2, 3]), 2)), x)

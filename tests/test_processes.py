@@ -103,6 +103,19 @@ def test_fewer_threads_than_were_asked_for():
     run_script("run(compile_kernel())", OMP_THREAD_LIMIT="1")
 
 
+def test_a_network_planned_for_four_threads_runs_on_three_or_two():
+    code = """
+        import layergen as lg
+        layers = [lg.Conv2d(3, 32, 3, padding=1), lg.MaxPool2d(2), lg.Conv2d(32, 96, 1)]
+        layers += [lg.Conv2d(96, 96, 3, groups=96), lg.Conv2d(96, 64, 3)]
+        net = lg.compile(lg.Sequential(layers), (1, 3, 200, 200), threads=4)
+        assert net.threads == 4
+        net.check()
+    """
+    for limit in "32":
+        run_script(code, OMP_THREAD_LIMIT=limit)
+
+
 def test_pinned_threads_do_not_shrink_the_default():
     code = """
         from layergen.runtime.threads import available_threads
@@ -188,3 +201,20 @@ def test_subnormals_survive_in_the_caller():
     assert abs(kernel([[1e-20, 1]])) < 2.0**-126
     assert kernel.check([[1e-20, 1e10]])["y"] <= 5e-5
     assert (np.full(8, 1e-20, np.float32) * np.float32(1e-20)).view(np.int32).all()
+
+
+@pytest.mark.parametrize("algorithm", ["direct", "winograd"])
+def test_every_thread_flushes_subnormals_and_then_stops(algorithm):
+    """Max pooling sets no mode and compares exactly, so it shows the mode that the workers were left in."""
+    run_script(f"""
+        import layergen as lg
+        shape = (1, 32, 256, 256)
+        for weight, x in (1e-40, 1), (1e-21, 1e-21):
+            weight = np.full((32, 32, 3, 3), weight)
+            conv = lg.compile(lg.Conv2d(32, 32, 3), shape, weight=weight, threads=2, algorithm={algorithm!r})
+            assert conv.threads == 2 and not conv(np.full(shape, x)).any()
+        pool = lg.compile(lg.MaxPool2d(2), shape, threads=2)
+        tiny = np.random.default_rng(0).integers(1, 1000, shape, np.int32)
+        expected = lg.reference(lg.MaxPool2d(2), tiny)
+        assert pool.threads == 2 and (pool(tiny.view(np.float32)).view(np.int32) == expected).all()
+    """)
