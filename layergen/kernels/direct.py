@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from math import prod
+from math import isqrt, prod
 from typing import Any, Self
 
 from layergen.kernels.base import Kernel, Problem, Rows, ceil_div, counted, image_dimensions, round_up
@@ -22,11 +22,12 @@ from layergen.kernels.convolution import (
     tile_shapes,
     window_dimensions,
 )
-from layergen.kernels.costs import expression_cycles
+from layergen.kernels.costs import FMA_LATENCY, expression_cycles
 from layergen.kernels.view import View
 from layergen.ops import Conv, Window
 
 AXES = {"channels": 1, "pixels": 3}
+SHORT_SUM = 24
 LONGEST_SUM = 2304  # terms; a longer float32 sum is cut into chunks, to keep its rounding error small
 
 
@@ -225,9 +226,15 @@ class Direct(ConvKernel):
         return self.along == "pixels" or (self.image.planar and self.image.strides[1] != 1)
 
     @property
+    def starved(self) -> bool:
+        """Whether a tile has too few sums to keep the multipliers busy. Short chunks then overlap one another."""
+        return self.splats * self.vectors < FMA_LATENCY
+
+    @property
     def chunk(self) -> int:
         """How many input channels are summed in registers."""
-        chunks = ceil_div(self.group_inputs * self.window.taps, LONGEST_SUM)
+        terms = self.group_inputs * self.window.taps
+        chunks = ceil_div(terms, max(SHORT_SUM, isqrt(terms)) if self.starved else LONGEST_SUM)
         return ceil_div(self.group_inputs, chunks)
 
     @property

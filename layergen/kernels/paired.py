@@ -17,13 +17,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from layergen.accuracy import CANCELLING_TOLERANCE, LAYER_TOLERANCE
 from layergen.kernels.base import Kernel, Problem, Rows, ceil_div, image_dimensions, round_up
 from layergen.kernels.convolution import ConvKernel, Epilogue, epilogue_of, window_dimensions
 from layergen.kernels.costs import expression_cycles
 from layergen.ops import Conv
 
 DEPTHS = range(48, 2049)  # shorter sums gain nothing, and longer ones are seldom accurate enough to be paired
-WORST_ERROR = 2.5e-7  # for each term of a paired sum whose inputs and weights are about 1, measured
+WORST_ERROR = 1.8e-7  # for each term of a paired sum whose inputs and weights are about 1; 1.5e-7 was measured
 MOST_TILES = 32  # in a unit
 SPEED_UP = {2: 1.2, 3: 1.27}  # of a paired tile, by its vectors, measured
 
@@ -122,7 +123,12 @@ class Paired(ConvKernel):
     @property
     def bearable(self) -> float:
         """The size of output, in units of risk, beside which a paired sum's error is under half of what is promised."""
-        return WORST_ERROR * self.group_inputs / 2.5e-5
+        return WORST_ERROR * self.group_inputs / (LAYER_TOLERANCE / 2)
+
+    @property
+    def term_share(self) -> float:
+        """The size of output whose promised error is the one promised for terms whose sizes add up to 1."""
+        return CANCELLING_TOLERANCE / LAYER_TOLERANCE
 
     @property
     def ahead(self) -> int:

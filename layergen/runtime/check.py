@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from layergen import progress
+from layergen.accuracy import CANCELLING_TOLERANCE, LAYER_TOLERANCE, MODEL_TOLERANCE
 from layergen.errors import CheckError
 from layergen.graph import Graph, Source
 from layergen.graph.source import DeclaredShape
@@ -20,9 +21,6 @@ from layergen.specs.activations import Activation
 if TYPE_CHECKING:
     from layergen.runtime.kernel import Kernel
 
-LAYER_TOLERANCE = 5e-5  # of a channel's largest value before the activation
-CANCELLING_TOLERANCE = 2e-6  # of a channel's largest sum of |x * w|
-MODEL_TOLERANCE = 1e-4  # of an output's largest value
 ROUNDING = 2.0**-22  # of the result itself: sigmoid(1e-6) cannot be held to 5e-5 of its input
 SMALLEST_NORMAL = 2.0**-126
 
