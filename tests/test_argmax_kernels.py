@@ -12,7 +12,9 @@ def kernels_for(op, shape, target):
     for layout in (planar, last):
         found = every_kernel(op, [layout(*shape)], [layout(*op.infer(shape))] * len(op.dtypes), target)
         assert found
-        kernels += found
+        kernels += [
+            k for k in found if k.algorithm != "indexed_strips" or k.tile == min(2, k.problem.outputs[0].shape[2])
+        ]
     return list(dict.fromkeys(kernels))
 
 
@@ -37,11 +39,14 @@ def test_channel_max(target):
 def test_max_pooling_with_indices(target):
     darknet = {"skip_nan": True, "floor": -FLT_MAX}
     cases = [
-        (Window(Axis(3, 2, 1, 1, 1), Axis(3, 2, 1, 1, 1)), {}, (2, 19, 5, 37)),
+        (Window(Axis(3, 2, 1, 1, 1), Axis(3, 2, 1, 1, 1)), {}, (2, 19, 5, 69)),
+        (Window(Axis(2, 1, 1, 0, 1), Axis(3, 1, 1, 1, 1)), darknet, (2, 3, 3, 35)),
+        (Window(Axis(2, 3, 1, 1, 0), Axis(2, 3, 1, 1, 1)), {"floor": 0.0}, (2, 2, 7, 52)),
         (Window(Axis(2, 1, 2, 3, 0), Axis(5, 1, 3, 14, 4)), {}, (2, 3, 4, 9)),
         (Window(Axis(2, 2), Axis(2, 3, 1, 4, 4)), darknet, (2, 9, 4, 50)),
         (Window(Axis(9, 1, 1, 4, 4), Axis(9, 2, 1, 4, 4)), darknet, (1, 1, 3, 1)),
     ]
     ops_and_shapes = [(ops.MaxPool(window, indices=True, **rule), shape) for window, rule, shape in cases]
     kernels = [kernel for case in ops_and_shapes for kernel in kernels_for(*case, target)]
+    assert {kernel.algorithm for kernel in kernels} == {"indexed_pool", "indexed_strips"}
     check_kernels(kernels, with_a_hopeless_image)

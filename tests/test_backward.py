@@ -1,7 +1,5 @@
 """Pooling's backward pass is the true gradient, however the work is shared out."""
 
-import math
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import layergen as lg
 from layergen.graph.gradient import gradient
 from layergen.kernels.gather import Gather
+from layergen.kernels.merging import Merging
+from layergen.kernels.scatter import ScalarScatter
 from layergen.request import Request
 from layergen.runtime import cpu
 from layergen.runtime.build import compile_source
@@ -20,12 +20,14 @@ MAXIMA = [
     (lg.MaxPool2d((2, 3), (3, 1), (1, 0), (2, 1), ceil_mode=True, return_indices=True), (1, 3, 7, 6)),
     (lg.darknet.maxpool(size=2, stride=2, padding=6, return_indices=True), (1, 16, 120, 64)),
     (lg.darknet.maxpool(size=2, stride=2, antialiasing=1, return_indices=True), (2, 5, 9, 8)),
+    (lg.darknet.maxpool(size=3, stride_x=3, stride_y=1, antialiasing=1, return_indices=True), (1, 2, 5, 8)),
     (lg.darknet.maxpool(maxpool_depth=1, out_channels=3, return_indices=True), (2, 8, 5, 7)),
 ]
 AVERAGES = [
     (lg.AvgPool2d(3, 2, 1, ceil_mode=True), (2, 19, 8, 21)),
     (lg.AvgPool2d((5, 2), (1, 3), (2, 0), count_include_pad=False), (1, 3, 9, 40)),
     (lg.darknet.local_avgpool(size=2, stride=1, padding=5), (1, 2, 4, 3)),
+    (lg.AvgPool2d((3, 2), (1, 2), (1, 0)), (2, 19, 7, 37)),
     (lg.GlobalAvgPool2d(), (2, 18, 7, 5)),
     (lg.GlobalAvgPool2d(), (2, 3, 1, 1)),
 ]
@@ -34,7 +36,11 @@ GATHERED = [
     (lg.MaxPool2d((2, 3), (3, 1), (1, 2), return_indices=True), (1, 32, 7, 2)),
     (lg.darknet.maxpool(size=2, stride=2, padding=4, return_indices=True), (2, 3, 5, 67)),
 ]
-CASES = [(*case, "gather") for case in GATHERED] + [(*case, "any other") for case in MAXIMA + AVERAGES]
+CASES = [
+    *((*case, Gather) for case in GATHERED),
+    *((*case, ScalarScatter) for case in MAXIMA + AVERAGES),
+    (lg.MaxPool2d(5, 1, 2, return_indices=True), (2, 27, 35, 18), Merging),
+]
 
 
 def forward(layer, shape):
@@ -77,7 +83,8 @@ def test_the_c_matches_the_reference(case, layout, monkeypatch):
     """Cases take turns at the targets."""
     target = cpu.runnable_targets()[(case + (layout == "NHWC")) % len(cpu.runnable_targets())]
     layer, shape, algorithm = CASES[case]
-    monkeypatch.setattr(Gather, "estimate", lambda self: 0 if algorithm == "gather" else math.inf)
+    for other in {Gather, Merging, ScalarScatter} - {algorithm}:
+        monkeypatch.setattr(other, "estimate", lambda self: 1e15)
     assert_gradient(layer, shape, layout, target)
 
 
@@ -117,3 +124,16 @@ def test_a_window_of_minus_infinity_sends_its_gradient_to_its_first_cell():
     pool = lg.compile(lg.MaxPool2d(2, return_indices=True), (1, 2, 2, 2))
     _, indices = pool(np.full((1, 2, 2, 2), -np.inf))
     assert pool.backward([[[[5]], [[6]]]], indices).ravel().tolist() == [5, 0, 0, 0, 6, 0, 0, 0]
+
+
+@pytest.mark.parametrize("overlapped", ["dy", "indices"])
+def test_into_must_be_apart_from_the_inputs(overlapped):
+    pool = lg.compile(lg.MaxPool2d(2, return_indices=True), (1, 2, 2, 2))
+    memory = np.zeros(10, np.float32)
+    given = {"dy": np.ones((1, 2, 1, 1), np.float32), "indices": np.full((1, 2, 1, 1), -1, np.int32)}
+    into = memory[1:9].reshape(1, 2, 2, 2)
+    for start in (0, 8):
+        shared = memory[start : start + 2].view(given[overlapped].dtype).reshape(1, 2, 1, 1)
+        shared[...] = given[overlapped]
+        with pytest.raises(lg.SpecError, match=f"into overlaps {overlapped}"):
+            pool.backward(**given | {overlapped: shared}, into=into)

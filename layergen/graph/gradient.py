@@ -1,5 +1,6 @@
 """The backward pass of a pooling layer, derived from its forward graph."""
 
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -7,10 +8,12 @@ import numpy as np
 from layergen import ops
 from layergen.graph.builder import Builder
 from layergen.graph.core import Graph, Node, Tensor
-from layergen.ops import Taps, X, Y
+from layergen.ops import Axis, Taps, Window, X, Y
 from layergen.ops.scatter import Scatter
+from layergen.ops.spread import Spread
 
 IMAGE_AXES = (2, 3)
+SPREAD_KERNEL, SPREAD_STRIDE = 9, 2  # the most for which sums in registers beat tables
 
 
 def gradient(forward: Graph, *, accumulate: bool) -> Graph:
@@ -26,8 +29,8 @@ def gradient(forward: Graph, *, accumulate: bool) -> Graph:
     maxima = [node.op for node in forward.nodes if isinstance(node.op, ops.MaxPool | ops.ChannelMax)]
 
     if averages:
-        tables = tuple(reduce(_then, (_transposed(node, axis) for node in averages)) for axis in IMAGE_AXES)
-        flowing = builder.apply(ops.Resample(tables, accumulate=accumulate and not maxima), flowing)
+        adds = accumulate and not maxima
+        flowing = builder.apply(_spread(averages, adds) or _resample(averages, adds), flowing)
     if maxima:
         builder.inputs["indices"] = Tensor(flowing.shape, "int32")
         window = maxima[0].window if isinstance(maxima[0], ops.MaxPool) else None
@@ -37,6 +40,34 @@ def gradient(forward: Graph, *, accumulate: bool) -> Graph:
         earlier = [builder.input("dx", x.shape)] if accumulate else []
         flowing = builder.apply(ops.Elementwise(share + Y if accumulate else share, x.shape), flowing, *earlier)
     return builder.finish({"dx": flowing})
+
+
+def _spread(averages: list[Node], accumulate: bool) -> Spread | None:
+    """The averages, last first, as one small window that weighs its cells alike everywhere, if they are that."""
+    axes, weights = zip(*(_as_one_window(averages, axis) for axis in IMAGE_AXES))
+    if None in axes or any(axis.kernel > SPREAD_KERNEL or axis.stride > SPREAD_STRIDE for axis in axes):
+        return None
+    return Spread(averages[-1].inputs[0].shape, Window(*axes), weights, accumulate)
+
+
+def _as_one_window(averages: list[Node], axis: int) -> tuple[Axis | None, tuple[float, ...]]:
+    """Along one axis. Only the first average may be padded, and only the last may have a stride."""
+    whole, weights = None, np.ones(1)
+    for average in reversed(averages):
+        assert isinstance(average.op, ops.AvgPool)
+        window, divisors = average.op.window[axis - 2], average.op.divisors(average.inputs[0].shape)[axis - 2]
+        if np.ptp(divisors) or window.kernel > SPREAD_KERNEL:
+            return None, ()
+        if whole and (whole.stride > 1 or window.before or window.after):
+            return None, ()
+        weights = np.convolve(weights, np.full(window.kernel, 1 / max(divisors[0], 1)))
+        whole = replace(whole or window, kernel=len(weights), stride=window.stride)
+    return whole, tuple(weights.tolist())
+
+
+def _resample(averages: list[Node], accumulate: bool) -> ops.Resample:
+    tables = tuple(reduce(_then, (_transposed(node, axis) for node in averages)) for axis in IMAGE_AXES)
+    return ops.Resample(tables, accumulate=accumulate)
 
 
 def _transposed(average: Node, axis: int) -> Taps:

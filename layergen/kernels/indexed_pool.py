@@ -10,6 +10,17 @@ from layergen.kernels.nest import even_tile, load_cycles
 from layergen.ops import MaxPool
 
 
+def indexed_dimensions(problem: Problem[MaxPool]) -> dict[str, int]:
+    (image,), (values, indices) = problem.inputs, problem.outputs
+    return {
+        **image_dimensions("IN", image),
+        **image_dimensions("OUT", values),
+        **image_dimensions("INDEX", indices),
+        **window_dimensions(problem.op.window),
+        "PLANE": image.shape[2] * image.shape[3],
+    }
+
+
 @dataclass(frozen=True)
 class IndexedPool(Kernel[MaxPool]):
     """Scans each window in order, for `tile` channels at once. Lanes lie across channels or `along_rows`."""
@@ -63,17 +74,7 @@ class IndexedPool(Kernel[MaxPool]):
         return places * (self.op.window.taps * tap + 4 * self.running + 10)
 
     def dimensions(self) -> dict[str, int]:
-        (image,), (values, indices) = self.problem.inputs, self.problem.outputs
-        return {
-            **image_dimensions("IN", image),
-            **image_dimensions("OUT", values),
-            **image_dimensions("INDEX", indices),
-            **window_dimensions(self.op.window),
-            "PLANE": image.shape[2] * image.shape[3],
-            "TILE": self.tile,
-            "TILES": self.tiles,
-            "VECTORS": self.running,
-        }
+        return indexed_dimensions(self.problem) | {"TILE": self.tile, "TILES": self.tiles, "VECTORS": self.running}
 
     def describe(self) -> str:
         return f"with indices, vectors {'along rows' if self.along_rows else 'across channels'}, {self.tile} channels"

@@ -23,6 +23,7 @@ static inline vec_mask vec_greater(vec a, vec b) { return (vec_mask)_mm256_cmp_p
 static inline vec_mask vec_equal(vec a, vec b) { return (vec_mask)_mm256_cmp_ps(a, b, _CMP_EQ_OQ); }
 static inline vec_mask vec_is_nan(vec a) { return (vec_mask)_mm256_cmp_ps(a, a, _CMP_UNORD_Q); }
 static inline vec_mask ivec_less(ivec a, ivec b) { return _mm256_cmpgt_epi32(b, a); }
+static inline vec_mask ivec_equal(ivec a, ivec b) { return _mm256_cmpeq_epi32(a, b); }
 static inline vec_mask mask_or(vec_mask a, vec_mask b) { return a | b; }
 static inline vec_mask mask_and(vec_mask a, vec_mask b) { return a & b; }
 static inline vec_mask mask_not(vec_mask a) { return ~a; }

@@ -26,8 +26,11 @@ static inline vec_mask vec_greater(vec a, vec b) { return _mm512_cmp_ps_mask(a, 
 static inline vec_mask vec_equal(vec a, vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ); }
 static inline vec_mask vec_is_nan(vec a) { return _mm512_cmp_ps_mask(a, a, _CMP_UNORD_Q); }
 static inline vec_mask ivec_less(ivec a, ivec b) { return _mm512_cmplt_epi32_mask(a, b); }
+static inline vec_mask ivec_equal(ivec a, ivec b) { return _mm512_cmpeq_epi32_mask(a, b); }
+static inline vec_mask offsets_less(offsets a, offsets b) { return _mm512_cmplt_epu32_mask((ivec)a, (ivec)b); }
 static inline vec_mask mask_or(vec_mask a, vec_mask b) { return _kor_mask16(a, b); }
 static inline vec_mask mask_and(vec_mask a, vec_mask b) { return _kand_mask16(a, b); }
+static inline vec_mask mask_and_not(vec_mask a, vec_mask b) { return _kandn_mask16(b, a); }
 static inline vec_mask mask_not(vec_mask a) { return _knot_mask16(a); }
 static inline int mask_any(vec_mask mask) { return mask != 0; }
 static inline int vec_all_finite(vec v) { return !_mm512_fpclass_ps_mask(v, 0x99); }
@@ -44,6 +47,15 @@ static inline ivec ivec_select(vec_mask mask, ivec then, ivec otherwise)
     return _mm512_mask_mov_epi32(otherwise, mask, then);
 }
 
+/* a + b in the lanes of the mask, and a in the others, where -0 may become 0. */
+static inline vec vec_add_in(vec_mask mask, vec a, vec b) { return _mm512_mask_add_ps(a, mask, a, b); }
+
+/* counts, with one more in the lanes of the mask. */
+static inline ivec ivec_count(ivec counts, vec_mask mask)
+{
+    return _mm512_mask_add_epi32(counts, mask, counts, ivec_splat(1));
+}
+
 /* The _n forms touch exactly n values, 0 to LANES. Other lanes load as zero. */
 INLINE vec vec_load_n(const float *p, int n)
 {
@@ -58,6 +70,13 @@ INLINE void vec_store_n(float *p, vec v, int n)
 }
 static inline ivec ivec_load_n(const int32_t *p, int n) { return _mm512_maskz_loadu_epi32(vec_lanes(0, n), p); }
 static inline void ivec_store_n(int32_t *p, ivec v, int n) { _mm512_mask_storeu_epi32(p, vec_lanes(0, n), v); }
+
+/* Lists the lanes of the mask at p, and returns their count. It may write as many as LANES floats. */
+static inline int vec_store_listed(float *p, vec v, vec_mask mask)
+{
+    vec_store(p, _mm512_mask_compress_ps(v, mask, v));
+    return __builtin_popcount(mask);
+}
 
 /* Touches only the lanes of the mask; the others come from fill. */
 static inline vec vec_load_in(const float *p, vec_mask mask, vec fill) { return _mm512_mask_loadu_ps(fill, mask, p); }
@@ -125,6 +144,14 @@ static inline vec vec_smaller(vec a, vec b) { return _mm512_min_ps(b, a); }
 /* NaN if either is; else b if it beats a, else a. */
 static inline vec vec_max(vec a, vec b) { return _mm512_mask_max_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a); }
 static inline vec vec_min(vec a, vec b) { return _mm512_mask_min_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a); }
+
+/* v wins where it is greater or NaN. */
+INLINE void challenge_with_nan(winner *best, vec v, ivec index)
+{
+    const vec_mask loses = _mm512_mask_cmp_ps_mask(_mm512_cmp_ps_mask(v, v, _CMP_ORD_Q), v, best->value, _CMP_NGT_UQ);
+    best->index = ivec_select(loses, best->index, index);
+    best->value = vec_select(loses, best->value, v);
+}
 
 /* The even and the odd lanes of a followed by b. */
 static inline vec vec_even(vec a, vec b)

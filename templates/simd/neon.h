@@ -25,6 +25,7 @@ static inline vec_mask vec_greater(vec a, vec b) { return vcgtq_f32(a, b); }
 static inline vec_mask vec_equal(vec a, vec b) { return vceqq_f32(a, b); }
 static inline vec_mask vec_is_nan(vec a) { return ~vceqq_f32(a, a); }
 static inline vec_mask ivec_less(ivec a, ivec b) { return vcltq_s32(a, b); }
+static inline vec_mask ivec_equal(ivec a, ivec b) { return vceqq_s32(a, b); }
 static inline vec_mask mask_or(vec_mask a, vec_mask b) { return a | b; }
 static inline vec_mask mask_and(vec_mask a, vec_mask b) { return a & b; }
 static inline vec_mask mask_not(vec_mask a) { return ~a; }

@@ -17,3 +17,11 @@ static inline vec vec_if_greater(vec a, vec b, vec then, vec otherwise)
 {
     return vec_select(vec_greater(a, b), then, otherwise);
 }
+
+/* a + b in the lanes of the mask, and a in the others, where -0 may become 0. */
+static inline vec vec_add_in(vec_mask mask, vec a, vec b) { return vec_add(a, (vec)((ivec)mask & (ivec)b)); }
+
+/* counts, with one more in the lanes of the mask. */
+static inline ivec ivec_count(ivec counts, vec_mask mask) { return (ivec)((vec_bits)counts - (vec_bits)mask); }
+
+static inline vec_mask mask_and_not(vec_mask a, vec_mask b) { return mask_and(a, mask_not(b)); }

@@ -1,0 +1,31 @@
+"""Average pooling's backward pass for small windows: along the rows and then down the columns, in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from layergen.kernels.base import Problem
+from layergen.kernels.unpooling import Tiled
+from layergen.ops.spread import Spread
+
+
+@dataclass(frozen=True)
+class Spreading(Tiled[Spread]):
+    algorithm = "spread"
+
+    @classmethod
+    def candidates(cls, problem: Problem[Any]) -> Iterator[Spreading]:
+        if isinstance(problem.op, Spread) and cls.dense(problem):
+            yield from cls.tilings(problem)
+
+    def estimate(self) -> float:
+        y, x = self.window
+        return self.cycles_with(1, 0.5 * (self.span * x.kernel + self.tile * y.kernel * x.stride))
+
+    def describe(self) -> str:
+        return f"spreads each gradient along its window's row, then down it, {self.describe_tile()}"
+
+
+ALGORITHMS = [Spreading]
