@@ -96,7 +96,7 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
         if isinstance(self.op, Conv):
             most = max(1, min(14, spare - y.kernel * (2 if self.paired else 1)))
         else:
-            most = max(1, (spare - y.extent) // y.stride + 1, 4 if y.kernel > 5 else 1)
+            most = max(1, (spare * (3 - self.paired) // 3 - y.extent) // y.stride + 1, 4 if y.kernel > 5 else 1)
         rows = self.problem.band_rows or outputs
         heights = {ceil_div(rows, ceil_div(rows, min(limit, most))) for limit in (2, 4, 8, 14, most)}
         heights.add(ceil_div(rows, round_up(ceil_div(rows, most), self.problem.threads)))
@@ -220,6 +220,24 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
         none_empty = x.before < x.kernel and x.position(width - 1) < self.image.shape[3]
         return self.along == "pixels" or (x.dilation == 1 and none_empty)
 
+    @property
+    def from_afar(self) -> bool:
+        """Whether its tensors overflow L2."""
+        return sum(self.problem.outer_bytes) > self.target.l2 * self.problem.threads
+
+    @property
+    def ahead(self) -> int:
+        """The floats from a tile's first input to those that it prefetches: the next tile down, or a few across."""
+        if (
+            not (self.from_afar and self.problem.outer_bytes[0] and self.height)
+            or max(axis.stride for axis in self.window) > 2
+        ):
+            return 0
+        _, _, row, pixel = self.image.strides
+        return (
+            self.height * self.window.y.stride * row if self.along == "pixels" else (self.window.x.extent + 3) * pixel
+        )
+
     def estimate(self) -> float:
         batch, channels, height, width = self.problem.outputs[0].shape
         y, x = self.window
@@ -243,7 +261,7 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
             tap, closing = rows * max(load, combine), outputs * (0.5 + combine * min(3, y.kernel - 1)) + y.kernel
         if not self.height:
             tap += 4 * y.kernel
-        return x.kernel * (tap + 1) + closing + 8
+        return x.kernel * (tap + 1 + 0.3 * y.kernel) + closing + 8
 
     def _moving_cycles(self, rows: float, outputs: float) -> float:
         """What a tile's traffic with L2 costs."""
@@ -258,8 +276,7 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
         fresh = min(x.stride, x.kernel)
         reads = fresh + (x.kernel - fresh) * min(1.0, max(0.0, crowding - 0.8))
         # The prefetcher follows only so many rows at once.
-        from_afar = sum(self.problem.outer_bytes) > self.target.l2 * self.problem.threads
-        unfollowed = max(0.0, rows + outputs - 13) / 14 * from_afar
+        unfollowed = max(0.0, rows + outputs - 13) / 20 * self.from_afar
         stores = outputs * max(1.0, outputs / sets / 4)  # stores that follow one another into one set queue up
         return (rows * reads + stores) * self.target.vector_bytes / L2_RATE * (1 + unfollowed)
 
@@ -272,6 +289,7 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
             "ROW_GROUPS": self.row_groups,
             "BLOCKS": self.blocks,
             "BLOCK_C": self.block * self.target.lanes,
+            "AHEAD": self.ahead,
             "FILTER": 1 + self.window.taps,
         }
         if isinstance(self.op, AvgPool):
