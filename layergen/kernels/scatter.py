@@ -74,7 +74,7 @@ class ScalarScatter(PlaneScatter):
         return rows if 2 * rows < self.dy_shape[2] else None
 
     def estimate(self) -> float:
-        return 1.75 * prod(self.dy_shape) + self.zeroing_cycles
+        return (2.3 if self.channels_last else 1.75) * prod(self.dy_shape) + self.zeroing_cycles
 
     def dimensions(self) -> dict[str, int]:
         sizes, width = super().dimensions(), self.op.shape[3]

@@ -9,9 +9,8 @@ from itertools import groupby
 from math import prod
 from typing import Any, TypeVar
 
-from layergen.kernels.base import Kernel, Problem, ceil_div
+from layergen.kernels.base import LINE_FLOATS, Kernel, Problem, ceil_div
 from layergen.kernels.convolution import window_dimensions
-from layergen.kernels.nest import LINE_FLOATS
 from layergen.kernels.view import CHANNELS_LAST, View
 from layergen.ops import Axis, Shape, Window
 from layergen.ops.scatter import Scatter
