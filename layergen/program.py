@@ -75,6 +75,9 @@ class Program:
     def plan(self) -> Plan:
         return self.plans[0]
 
+    def __repr__(self) -> str:
+        return f"<Program {self.name!r} for {', '.join(target.name for target in self.targets)}: see .source and .plan>"
+
     def weights(self) -> np.ndarray:
         """What NAME_pack takes."""
         arrays = [tensor.data.reshape(-1) for tensor in self.graph.constants() if tensor.data is not None]

@@ -33,7 +33,7 @@ class Columns(Direct):
         y, image = self.window.y, self.image
         return (
             super().fits
-            and (y.stride, y.dilation) == (1, 1)
+            and (y.stride, y.dilation, self.phases) == (1, 1, 1)
             and 1 < y.kernel < MOST_POINTS
             and min(self.group_inputs, self.group_outputs) <= FEW_CHANNELS
             and self.group_inputs * self.window.x.kernel <= LONGEST_SUM // 4

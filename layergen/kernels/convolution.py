@@ -11,6 +11,8 @@ from layergen.kernels.view import View
 from layergen.ops import Conv, Window, X
 from layergen.targets import Target
 
+AXES = {"channels": 1, "pixels": 3}  # that vectors can run along
+
 
 @dataclass(frozen=True)
 class Epilogue:

@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from layergen.kernels.base import Kernel, Problem, Rows, ceil_div, counted, image_dimensions, round_up
 from layergen.kernels.convolution import (
+    AXES,
     ConvKernel,
     Epilogue,
     Panel,
@@ -26,7 +27,6 @@ from layergen.kernels.costs import FMA_LATENCY, expression_cycles
 from layergen.kernels.view import View
 from layergen.ops import Conv, Window
 
-AXES = {"channels": 1, "pixels": 3}
 SHORT_SUM = 24
 LONGEST_SUM = 2304  # terms; a longer float32 sum is cut into chunks, to keep its rounding error small
 
@@ -89,7 +89,7 @@ class Direct(ConvKernel):
         if not self.epilogue.fits:
             return False
         if self.along == "pixels":
-            return self.image.planar and self.window.x.stride == 1
+            return self.image.planar and self.window.x.stride <= 2
         return self.image.channels_last or self.image.planar
 
     def _tilings(self) -> Iterator[Self]:
@@ -217,9 +217,15 @@ class Direct(ConvKernel):
         width = (grains * self.grain - 1) * x.stride + x.extent
         if not self.staged_in_planes:
             return View((1, channels, height, width), (0, 1, round_up(width * channels, self.target.lanes), channels))
-        pitch = round_up(width, self.target.lanes)
+        width = ceil_div(width, self.phases)
+        pitch = self.phases * round_up(width, self.target.lanes)
         plane = pitch * height + (16 if pitch * height % 128 == 0 else 0)  # off a power of two, to spread over L1
         return View((1, channels, height, width), (0, plane, pitch, 1))
+
+    @property
+    def phases(self) -> int:
+        """Vectors of pixels at stride 2 read a staged row's even columns, then its odd ones, side by side."""
+        return self.window.x.stride if self.along == "pixels" else 1
 
     @property
     def staged_in_planes(self) -> bool:

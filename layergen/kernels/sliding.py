@@ -14,57 +14,14 @@ from math import gcd
 from typing import Any
 
 from layergen.kernels.base import Kernel, Problem, Rows, ceil_div, counted, image_dimensions, round_up
-from layergen.kernels.convolution import Epilogue, epilogue_of, window_dimensions, window_title
+from layergen.kernels.convolution import AXES, Epilogue, epilogue_of, window_dimensions, window_title
 from layergen.kernels.costs import FMA_LATENCY, L2_RATE, expression_cycles
+from layergen.kernels.sliding_tile import TileRows
 from layergen.kernels.view import View
 from layergen.ops import AvgPool, Conv, MaxPool, Window
 
-AXES = {"channels": 1, "pixels": 3}
 MOST_COLUMN_KINDS = 4  # tile functions; a layer that needs more loops over the window's rows instead
 MOST_UNROLLED_ROWS = 16
-
-
-@dataclass(frozen=True)
-class Column:
-    """One tile function. For each output: the (tap, input row) pairs inside the image, and an average's divisor."""
-
-    outputs: tuple[tuple[tuple[int, int], ...], ...]
-    divisors: tuple[int, ...]
-
-    @property
-    def input_rows(self) -> list[int]:
-        return sorted({row for taps in self.outputs for _, row in taps})
-
-    @property
-    def taps(self) -> list[int]:
-        return sorted({tap for taps in self.outputs for tap, _ in taps})
-
-    def uses(self, row: int) -> list[tuple[int, int]]:
-        """The outputs that read an input row, each with its tap."""
-        return [(output, tap) for output, taps in enumerate(self.outputs) for tap, read in taps if read == row]
-
-    def pooled(self, extent: int) -> tuple[list[tuple[str, str, str]], list[str | None]]:
-        """How pooled rows combine into outputs: (result, upper, lower) steps, and each output's variable.
-
-        Windows are cut at multiples of `extent`, so that neighbours share their upper and lower parts.
-        """
-        steps: dict[str, tuple[str, str, str]] = {}
-
-        def combined(rows: list[int], whole: bool) -> str:
-            if len(rows) == 1:
-                return f"row{rows[0]}"
-            cuts = [i for i in range(1, len(rows)) if rows[i] // extent > rows[i - 1] // extent]
-            grows_down = rows[0] % extent == 0 or (
-                whole and rows[0] == self.input_rows[0] and rows[-1] % extent < extent - 1
-            )
-            cut = cuts[0] if cuts else len(rows) - 1 if grows_down else 1
-            name = f"rows{rows[0]}_{rows[-1]}"
-            if name not in steps:
-                steps[name] = (name, combined(rows[:cut], whole and not cuts), combined(rows[cut:], False))
-            return name
-
-        results = [combined([row for _, row in taps], True) if taps else None for taps in self.outputs]
-        return list(steps.values()), results
 
 
 @dataclass(frozen=True)
@@ -94,9 +51,10 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
             return set()
         spare = self.target.registers - 4
         if isinstance(self.op, Conv):
-            most = max(1, min(14, spare - y.kernel * (2 if self.paired else 1)))
+            most = max(1, min(14, spare - y.kernel * (2 if self.by_pairs else 1)))
         else:
-            most = max(1, (spare * (3 - self.paired) // 3 - y.extent) // y.stride + 1, 4 if y.kernel > 5 else 1)
+            held = spare * 2 // 3 if self.by_pairs else spare  # rows; parting a pair takes registers too
+            most = max(1, (held - y.extent) // y.stride + 1, 4 if y.kernel > 5 else 1)
         rows = self.problem.band_rows or outputs
         heights = {ceil_div(rows, ceil_div(rows, min(limit, most))) for limit in (2, 4, 8, 14, most)}
         heights.add(ceil_div(rows, round_up(ceil_div(rows, most), self.problem.threads)))
@@ -133,7 +91,7 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
         return isinstance(self.op, MaxPool)
 
     @property
-    def paired(self) -> bool:
+    def by_pairs(self) -> bool:
         """Whether two vectors of a row hold a pair of taps, in their even and their odd lanes."""
         return self.along == "pixels" and (self.window.x.stride, self.window.x.dilation) == (2, 1)
 
@@ -146,7 +104,7 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
         return ceil_div(self.problem.outputs[0].shape[2], self.tile_rows)
 
     @cached_property
-    def _runs(self) -> list[tuple[Column, int]]:
+    def _runs(self) -> list[tuple[TileRows, int]]:
         """From the top, each kind of tile and the row group at which it ends."""
         y, (_, _, outputs, _) = self.window.y, self.problem.outputs[0].shape
 
@@ -155,15 +113,15 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
             inside = y.position(group * self.height) >= 0 and y.position(last, y.kernel - 1) < self.image.shape[2]
             return not inside or last >= outputs
 
-        def column(group: int) -> Column:
+        def column(group: int) -> TileRows:
             first = group * self.height
             rows, top = range(first, min(first + self.height, outputs)), y.position(first)
             taps = [[(tap, y.position(row, tap)) for tap in range(y.kernel)] for row in rows]
             inside = [tuple((tap, row - top) for tap, row in each if 0 <= row < self.image.shape[2]) for each in taps]
             divisors = self.op.counts(0, self.image.shape[2], rows).tolist() if isinstance(self.op, AvgPool) else []
-            return Column(tuple(inside), tuple(divisors))
+            return TileRows(tuple(inside), tuple(divisors))
 
-        runs: list[tuple[Column, int]] = []
+        runs: list[tuple[TileRows, int]] = []
         groups, first = range(self.row_groups), 0
         while first in groups and len(runs) <= MOST_COLUMN_KINDS:
             end = first + 1 if at_an_edge(first) else bisect_left(groups, True, first, key=at_an_edge)
@@ -172,7 +130,7 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
         return runs
 
     @property
-    def columns(self) -> list[tuple[Column, int]]:
+    def columns(self) -> list[tuple[TileRows, int]]:
         return self._runs if self.height else []
 
     @property
@@ -252,7 +210,7 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
     def _computing_cycles(self, rows: float, outputs: float) -> float:
         """For a tile that reads that many rows."""
         y, x = self.window
-        load = 0.5 if self.along == "channels" else 1.2 if x.stride == 1 or self.paired else self.target.lanes / 2
+        load = 0.5 if self.along == "channels" else 1.2 if x.stride == 1 or self.by_pairs else self.target.lanes / 2
         if isinstance(self.op, Conv):
             tap = max(outputs * y.kernel / 2, rows * load + y.kernel / 2, y.kernel * FMA_LATENCY)
             closing = outputs * (0.3 + len(self.epilogue.extras) + 0.6 * expression_cycles(self.op.epilogue))

@@ -11,6 +11,9 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from layergen.kernels.base import ceil_div
+from layergen.ops import Axis
+
 # By the number of points; even numbers also use 0. Found by a search for the least `noise`.
 PAIRS: dict[int, tuple[float, ...]] = {
     1: (),
@@ -109,3 +112,34 @@ def transform(outputs: int, taps: int) -> Transform:
 def output_sizes(taps: int) -> list[int]:
     """Each m for which there is an F(m, taps)."""
     return [1] if taps == 1 else [size - taps + 1 for size in PAIRS if size > taps]
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How tiles cover one axis of the output."""
+
+    axis: Axis
+    size: int  # outputs in a tile
+    outputs: int
+
+    @property
+    def transform(self) -> Transform:
+        return transform(self.size, ceil_div(self.axis.kernel, self.axis.stride))
+
+    @property
+    def phases(self) -> int:
+        return min(self.axis.stride, self.axis.kernel)
+
+    @property
+    def full_phases(self) -> int:
+        """Those that have the last tap. The others are zero at infinity, where they are skipped."""
+        return (self.axis.kernel - 1) % self.axis.stride + 1
+
+    @property
+    def products(self) -> int:
+        return (self.transform.size - 1) * self.phases + self.full_phases
+
+    @property
+    def count(self) -> int:
+        full, rest = divmod(self.outputs, self.size * self.axis.dilation)
+        return full * self.axis.dilation + min(rest, self.axis.dilation)

@@ -23,45 +23,14 @@ from layergen.kernels.convolution import (
     window_dimensions,
 )
 from layergen.kernels.costs import PREFETCH_RATE, expression_cycles
-from layergen.kernels.toom_cook import Transform, output_sizes, transform
-from layergen.ops import Axis, Conv
+from layergen.kernels.toom_cook import Tiling, output_sizes
+from layergen.ops import Conv
 
 NOISE_LIMIT = 70  # of `noise`; the worst errors measured there are under half of the 5e-5 that is promised
 LONGEST_STRIDE = 4
 CHUNK_TERMS = 80  # the longest sum in registers at that limit; shorter sums round less
 TILINGS_KEPT = 5  # tile sizes that get the full estimate
 FETCH_DISTANCE = 3072  # floats by which prefetches run ahead of the weights in use; from memory, a whole point's
-
-
-@dataclass(frozen=True)
-class Tiling:
-    """How tiles cover one axis of the output."""
-
-    axis: Axis
-    size: int  # outputs in a tile
-    outputs: int
-
-    @property
-    def transform(self) -> Transform:
-        return transform(self.size, ceil_div(self.axis.kernel, self.axis.stride))
-
-    @property
-    def phases(self) -> int:
-        return min(self.axis.stride, self.axis.kernel)
-
-    @property
-    def full_phases(self) -> int:
-        """Those that have the last tap. The others are zero at infinity, where they are skipped."""
-        return (self.axis.kernel - 1) % self.axis.stride + 1
-
-    @property
-    def products(self) -> int:
-        return (self.transform.size - 1) * self.phases + self.full_phases
-
-    @property
-    def count(self) -> int:
-        full, rest = divmod(self.outputs, self.size * self.axis.dilation)
-        return full * self.axis.dilation + min(rest, self.axis.dilation)
 
 
 @dataclass(frozen=True)

@@ -26,3 +26,18 @@ INLINE const float *afresh(const float *p)
     __asm__("" : "+r"(p));
     return p;
 }
+
+/* Like copy_padded, but deals the floats out in turn to two rows of count floats, which have room for whole vectors. */
+static inline void deal_padded(float *even, float *odd, ptrdiff_t count, const float *row, ptrdiff_t start, ptrdiff_t length)
+{
+    for (ptrdiff_t i = 0; i < count; i += LANES) {
+        vec halves[2];
+        UNROLL for (ptrdiff_t half = 0; half < 2; half++) {
+            const ptrdiff_t from = start + 2 * i + half * LANES;
+            const vec_mask inside = vec_lanes(lane_count(-from), lane_count(length - from));
+            halves[half] = vec_load_in(displaced(row, from), inside, vec_zero());
+        }
+        vec_store(even + i, vec_even(halves[0], halves[1]));
+        vec_store(odd + i, vec_odd(halves[0], halves[1]));
+    }
+}
