@@ -12,6 +12,7 @@ pytestmark = on_every_target
 CASES = [
     (Window(Axis(3, 2, 1, 1, 1), Axis(3, 2, 1, 1, 1)), (2, 19, 5, 67), False),
     (Window(Axis(2, 1, 1, 3, 0), Axis(3, 1, 1, 1, 4)), (1, 33, 3, 21), True),
+    (Window(Axis(2), Axis(2)), (1, 1043, 2, 3), False),  # threads part the channels
 ]
 
 

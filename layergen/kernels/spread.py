@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from layergen.kernels.base import Problem
+from layergen.kernels.base import Problem, ceil_div
 from layergen.kernels.unpooling import Tiled
 from layergen.ops.spread import Spread
 
@@ -19,6 +19,18 @@ class Spreading(Tiled[Spread]):
     def candidates(cls, problem: Problem[Any]) -> Iterator[Spreading]:
         if isinstance(problem.op, Spread) and cls.dense(problem):
             yield from cls.tilings(problem)
+
+    @property
+    def bands(self) -> int:
+        return ceil_div(self.down.count, self.tile)
+
+    @property
+    def units(self) -> int:
+        """Rows of tiles."""
+        return self.bands * (self.op.shape[0] if self.interleaved else self.planes)
+
+    def dimensions(self) -> dict[str, int]:
+        return super().dimensions() | {"BANDS": self.bands}
 
     def estimate(self) -> float:
         y, x = self.window

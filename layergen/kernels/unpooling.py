@@ -18,6 +18,7 @@ from layergen.ops.spread import Spread
 
 BackwardOp = TypeVar("BackwardOp", bound=Scatter | Spread, covariant=True)
 
+PAGE_FLOATS = 1024
 MOST_UNROLLED = 16
 OVERLAP_STALL = 14  # cycles that a load waits for a partial store which it overlaps
 
@@ -72,8 +73,8 @@ class Planes(Kernel[BackwardOp]):
 
     @property
     def group(self) -> int:
-        """The planes in a unit. Interleaved ones go by whole cache lines."""
-        return min(LINE_FLOATS, self.op.shape[1]) if self.interleaved else 1
+        """The planes in a unit. Interleaved ones go by whole pages, or cores would prefetch each other's lines."""
+        return min(PAGE_FLOATS, self.op.shape[1]) if self.interleaved else 1
 
     @property
     def groups(self) -> int:
