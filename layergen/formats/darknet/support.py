@@ -48,9 +48,9 @@ KEYS |= {"anchors", "mask", "num", "classes", "softmax", "scale_x_y", "new_coord
 
 
 def miscased_keys(section: Section) -> Iterator[str]:
-    """Darknet skips `Stride=2`, which leaves it open whether the weights were trained with that stride."""
+    """Darknet skips `Stride=2`. With no `stride` beside it, that leaves it open which stride was meant."""
     for key in section.values:
-        if key not in KEYS and key.lower() in KEYS:
+        if key.lower() in KEYS and key.lower() not in section.lines:
             yield section.locate(f"{key} is not a key; did you mean {key.lower()}?", key)
 
 
