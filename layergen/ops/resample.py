@@ -20,6 +20,10 @@ class Taps:
     indices: tuple[tuple[int, ...], ...]
     weights: tuple[tuple[float, ...], ...]
 
+    def __hash__(self) -> int:
+        """The planner hashes an operation many times, and tables are long."""
+        return hash((self.axis, len(self.indices), self.indices[-1:]))
+
     @staticmethod
     def of(axis: int, indices: ArrayLike, weights: ArrayLike = 1.0) -> Taps:
         """From arrays of shape (outputs, taps), or (outputs,) for a gather. Taps of weight zero are dropped."""

@@ -84,10 +84,12 @@ class Kind:
         ]
         yield from refusals
         try:
-            readers = layer.integer, layer.number, layer.integers
-            for read, keys in zip(readers, (self.integers, self.numbers, self.lists)):
-                for key in keys:
-                    read(key)
+            for key in self.integers:
+                layer.integer(key)
+            for key in self.numbers:
+                layer.number(key)
+            for key in self.lists:
+                layer.integers(key)
             for key, allowed in self.choices.items():
                 if layer.integer(key) not in allowed:
                     yield f"id {key} is {layer.integer(key)}; expected {_spoken(allowed)}"
