@@ -71,7 +71,7 @@ class Kernel(ABC, Generic[OpT]):
 
     algorithm: ClassVar[str]  # also names the template, templates/steps/<algorithm>.c.j2
     family: ClassVar[str] = "direct"  # what `algorithm=` calls it
-    hides_traffic: ClassVar[float] = 0.7  # how far its arithmetic overlaps with its trips beyond L2
+    hides_traffic: ClassVar[float] = 0.5  # how far its arithmetic overlaps with its trips beyond L2
 
     @classmethod
     @abstractmethod

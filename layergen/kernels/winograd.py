@@ -44,7 +44,7 @@ class Winograd(ConvKernel):
 
     algorithm = "winograd"
     family = "winograd"
-    hides_traffic = 0.4
+    hides_traffic = 0.25
 
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator[Kernel[Any]]:
