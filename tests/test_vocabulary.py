@@ -220,7 +220,8 @@ def test_transpose_and_float_mode(target, compiler):
 
 def test_every_target_has_the_words_of_the_widest():
     for target in TARGETS:
-        assert vocabulary(target).keys() >= vocabulary("avx512").keys()
+        pairing = set() if TARGETS[target].spare_adders else {"has_spare_adders", "vec_accumulate"}
+        assert vocabulary(target).keys() >= vocabulary("avx512").keys() - pairing
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -51,7 +51,7 @@ class Kernel(Runner):
         self._most_threads = most_threads if self._compiler.openmp else 1
         self.program, library, signature = self._build(request, choices=choices)
         super().__init__(library, signature, pack(library, signature, self.program.weights()), signature.threads)
-        self._one_to_one &= request.source.has_weights
+        self._has_shortcut &= request.source.has_weights
 
     @property
     def source(self) -> str:
@@ -81,6 +81,8 @@ class Kernel(Runner):
 
     def backward(self, dy: Any, indices: Any = None, *, into: Any = None) -> np.ndarray:
         """A pooling layer's input gradient, added to `into` if that is given. Max pooling needs its `indices`."""
+        if self._gradient and getattr(dy, "shape", None) == self.signature.outputs[0].shape:
+            return self._gradient(dy, indices, into=into)
         if not isinstance(self.request.layer, Pooling):
             raise SpecError(f"backward was called on {self.request.layer or 'a model'}; expected a pooling layer")
         dy = arguments.real_array("dy", dy)

@@ -65,22 +65,28 @@ class Runner:
         self._run = Entry(library, signature, "run", 1 + len(self.inputs) + len(self.outputs), threads).__call__
         self._results = [memory.Results(port.shape, port.dtype) for port in signature.outputs]
         first_input, first_output = (*signature.inputs, *signature.outputs)[0], signature.outputs[0]
-        self._one_to_one = len(self.inputs) == len(self.outputs) == 1 and first_output.dtype == "float32"
+        self._has_shortcut = len(self.inputs) == 1
+        self._one_output = len(self.outputs) == 1 and first_output.dtype == "float32"
         self._x_form = first_input.shape, FLOAT32, FIT_TO_READ
         self._y_form = first_output.shape, FLOAT32, FIT_TO_WRITE
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
         """The result, or a tuple of them. `out` is an array, or a tuple of them, to write to."""
         # The common call is tested for in line, since a small layer runs faster than a few Python functions.
-        if self._one_to_one and len(inputs) == 1:
+        if self._has_shortcut and len(inputs) == 1:
             x = inputs[0]
             if type(x) is np.ndarray and (x.shape, x.dtype, x.flags.num & FIT_TO_READ) == self._x_form:
-                y = self._results[0].new() if out is None else out
-                if type(y) is np.ndarray and (y.shape, y.dtype, y.flags.num & FIT_TO_WRITE) == self._y_form:
-                    source, destination = pointer_to(x), pointer_to(y)
-                    apart = not -y.nbytes < destination - source < x.nbytes
-                    if apart and not self._run(self._packed, source, destination):
-                        return y
+                if self._one_output:
+                    y = self._results[0].new() if out is None else out
+                    if type(y) is np.ndarray and (y.shape, y.dtype, y.flags.num & FIT_TO_WRITE) == self._y_form:
+                        source, destination = pointer_to(x), pointer_to(y)
+                        apart = not -y.nbytes < destination - source < x.nbytes
+                        if apart and not self._run(self._packed, source, destination):
+                            return y
+                elif out is None and len(self._results) > 1:
+                    results = tuple(map(memory.Results.new, self._results))
+                    require_success(self._run(self._packed, pointer_to(x), *map(pointer_to, results)))
+                    return results
         return self._convert_and_run(self._read_inputs(inputs), out)
 
     def _read_inputs(self, inputs: Sequence[Any]) -> dict[str, np.ndarray]:

@@ -33,7 +33,7 @@ static inline vec_mask mask_and(vec_mask a, vec_mask b) { return _kand_mask16(a,
 static inline vec_mask mask_and_not(vec_mask a, vec_mask b) { return _kandn_mask16(b, a); }
 static inline vec_mask mask_not(vec_mask a) { return _knot_mask16(a); }
 static inline int mask_any(vec_mask mask) { return mask != 0; }
-static inline int vec_all_finite(vec v) { return !_mm512_fpclass_ps_mask(v, 0x99); }
+static inline int vec_all_finite(vec v) { return !_mm512_fpclass_ps_mask(v, 0x99); } /* NaNs and infinities */
 
 /* Bit i is set if the mask has lane i. */
 static inline unsigned mask_bits(vec_mask mask) { return mask; }

@@ -20,11 +20,11 @@ static inline float_mode flush_subnormals(void)
 #if defined(__x86_64__)
     uint32_t before;
     __asm__ volatile("stmxcsr %0" : "=m"(before));
-    restore_float_mode(before | 0x8040);
+    restore_float_mode(before | 1 << 15 | 1 << 6); /* flush to zero, denormals are zero */
 #elif defined(__aarch64__)
     float_mode before;
     __asm__ volatile("mrs %0, fpcr" : "=r"(before));
-    restore_float_mode(before | 1 << 24);
+    restore_float_mode(before | 1 << 24); /* flush to zero */
 #else
     const float_mode before = 0;
 #endif
