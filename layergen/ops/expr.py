@@ -18,6 +18,10 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-x))
 
 
+def _if_greater(a: np.ndarray, b: np.ndarray, then: np.ndarray, otherwise: np.ndarray) -> np.ndarray:
+    return np.where(a > b, then, otherwise)
+
+
 def _remainder(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return a - b * np.rint(a / b)
 
@@ -34,7 +38,7 @@ FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "atan2": np.arctan2,
     "fmod": np.fmod,
     "remainder": _remainder,
-    "if_greater": lambda a, b, then, otherwise: np.where(a > b, then, otherwise),
+    "if_greater": _if_greater,
     "neg": np.negative,
     "abs": np.abs,
     "sign": np.sign,
