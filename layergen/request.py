@@ -106,7 +106,9 @@ def as_source(what: Layer | Source, weight: Any = None, bias: Any = None) -> Sou
     if isinstance(what, Layer):
         return bind(what, weight, bias)
     if not isinstance(what, Source):
-        raise arguments.refusal("what", what, "a layer such as lg.Conv2d(3, 8, 3), or a model from lg.load or lg.from_torch")
+        raise arguments.refusal(
+            "what", what, "a layer such as lg.Conv2d(3, 8, 3), or a model from lg.load or lg.from_torch"
+        )
     if weight is not None or bias is not None:
         raise SpecError("weight or bias was given with a model; expected neither, since a model has its own")
     return what

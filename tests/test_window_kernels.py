@@ -95,7 +95,14 @@ def awkward_data(shape, weight_shape):
 
 @pytest.mark.parametrize(
     ("algorithm", "channels", "kernel"),
-    [("winograd", 192, 3), ("winograd", 24, 5), ("columns", 3, 3), ("paired", 64, 1), ("paired", 2048, 1), ("direct", 9000, 1)],
+    [
+        ("winograd", 192, 3),
+        ("winograd", 24, 5),
+        ("columns", 3, 3),
+        ("paired", 64, 1),
+        ("paired", 2048, 1),
+        ("direct", 9000, 1),
+    ],
 )
 def test_accuracy_on_badly_scaled_data(algorithm, channels, kernel):
     builder, axis = Builder(), Axis(kernel, before=kernel // 2, after=kernel // 2)
@@ -110,3 +117,21 @@ def test_accuracy_on_badly_scaled_data(algorithm, channels, kernel):
     program = planned(graph, algorithm, target, "NHWC")
     assert {step.kernel.algorithm for step in program.plan.steps} >= {algorithm}
     run_and_compare(program, graph, list(inputs))
+
+
+@every_layout
+def test_an_average_of_huge_values_is_finite(layout):
+    builder, padded = Builder(), Axis(3, before=1, after=1)
+    x = builder.input("x", (1, 5, 20, 20))
+    graph = builder.finish(
+        {
+            "small": builder.apply(ops.AvgPool(Window(Axis(2, 2), Axis(2, 2))), x),
+            "padded": builder.apply(ops.AvgPool(Window(padded, padded)), x),
+            "tall": builder.apply(ops.AvgPool(Window(Axis(18), Axis(2))), x),
+            "global": builder.reduce("mean", x, (2, 3)),
+            "channels": builder.reduce("mean", x, (1,)),
+        }
+    )
+    results = harness.check(graph, [np.full(x.shape, -3e38, np.float32)], layout=layout)
+    for result in results.values():
+        np.testing.assert_allclose(result, -3e38, rtol=1e-5)

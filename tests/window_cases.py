@@ -46,7 +46,10 @@ def random_window(rng, **choices):
 
 
 def add_image(builder, rng, channels, window, most=24):
-    sizes = [max(1, axis.extent - axis.before - axis.after) + rng.choice([0, 1, rng.randint(2, most), most]) for axis in window]
+    sizes = [
+        max(1, axis.extent - axis.before - axis.after) + rng.choice([0, 1, rng.randint(2, most), most])
+        for axis in window
+    ]
     wide = 1 + 2 * (rng.random() < 0.2)
     shape = (rng.choice([1, 1, 2, 3]), channels + 3, sizes[0], sizes[1] * wide)
     if rng.random() < 0.2:  # a slice, whose pixels lie further apart than their channels need

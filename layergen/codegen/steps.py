@@ -29,7 +29,7 @@ def _spelled(shape: Shape) -> str:
 
 def render_sections(plans: list[Plan]) -> dict[Kernel, Section]:
     kernels = list(dict.fromkeys(step.kernel for plan in plans for step in plan.steps))
-    sections = {}
+    sections: dict[Kernel, Section] = {}
     seen: Counter[str] = Counter()
     for index, kernel in enumerate(kernels):
         name = f"{kernel.title}_{_spelled(kernel.problem.outputs[0].shape)}"

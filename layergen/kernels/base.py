@@ -157,6 +157,11 @@ def round_up(count: int, multiple: int) -> int:
     return ceil_div(count, multiple) * multiple
 
 
+def headroom(terms: int) -> float:
+    """A power of two to scale the terms of an average by, exactly, so that their sum cannot overflow."""
+    return 0.5 ** (terms - 1).bit_length()
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 

@@ -27,6 +27,7 @@ class Columns(Direct):
 
     algorithm = "columns"
     family = "winograd"
+    hides_traffic = 0.1
 
     @property
     def fits(self) -> bool:
@@ -91,9 +92,15 @@ class Columns(Direct):
     def ahead(self) -> int:
         return 0
 
+    @property
+    def fetches_output(self) -> bool:
+        return self.along == "pixels" and self.problem.outer_bytes[1] > 0.7 * self.target.l3
+
     def estimate(self) -> float:
         points, image = self.transform.size, self.image
         finishing = self.height * (0.5 + self._finishing_cycles) + points + 0.25 * self.transform.output_operations
+        if self.along == "channels" and self.all_panels > 1 and self.problem.outer_bytes[1] > self.target.l2:
+            finishing += 0.5 * self.height  # stores to parts of pixels are slower than to whole ones
         row = self._row_cycles(4 * self.scratch_floats, finishing, 20 + 8 * points)
         staging = self.target.vectors(self.scratch_floats) * (2.5 + 0.25 * self.transform.input_operations / points)
         return image.shape[0] * self.strips_per_image * (row + ceil_div(self.row_tiles, self.band) * staging)

@@ -6,7 +6,7 @@ from functools import cached_property
 from math import inf, lcm, prod
 from typing import Any
 
-from layergen.kernels.base import Problem
+from layergen.kernels.base import Problem, headroom
 from layergen.kernels.costs import FMA_LATENCY
 from layergen.kernels.nest import (
     Loop,
@@ -68,6 +68,10 @@ class Reduction(NestKernel[Reduce]):
     @property
     def terms(self) -> int:
         return prod(loop.size for loop in self.reduced)
+
+    @property
+    def headroom(self) -> float:
+        return headroom(self.terms) if self.op.kind == "mean" else 1
 
     @property
     def compensated(self) -> bool:

@@ -13,7 +13,7 @@ from functools import cached_property
 from math import gcd
 from typing import Any
 
-from layergen.kernels.base import Kernel, Problem, Rows, ceil_div, counted, image_dimensions, round_up
+from layergen.kernels.base import Kernel, Problem, Rows, ceil_div, counted, headroom, image_dimensions, round_up
 from layergen.kernels.convolution import AXES, Epilogue, epilogue_of, window_dimensions, window_title
 from layergen.kernels.costs import FMA_LATENCY, L2_RATE, expression_cycles
 from layergen.kernels.sliding_tile import TileRows
@@ -89,6 +89,10 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
     @property
     def exact(self) -> bool:
         return isinstance(self.op, MaxPool)
+
+    @property
+    def headroom(self) -> float:
+        return headroom(self.window.taps)
 
     @property
     def by_pairs(self) -> bool:
@@ -198,7 +202,7 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
 
     def estimate(self) -> float:
         batch, channels, height, width = self.problem.outputs[0].shape
-        y, x = self.window
+        y = self.window.y
         outputs = height / self.row_groups
         rows = min(outputs * y.kernel, (outputs - 1) * y.stride + y.extent, self.image.shape[2])
         computing, moving = self._computing_cycles(rows, outputs), self._moving_cycles(rows, outputs)
@@ -212,7 +216,7 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
         y, x = self.window
         load = 0.5 if self.along == "channels" else 1.2 if x.stride == 1 or self.by_pairs else self.target.lanes / 2
         if isinstance(self.op, Conv):
-            tap = max(outputs * y.kernel / 2, rows * load + y.kernel / 2, y.kernel * FMA_LATENCY)
+            tap = max(outputs * y.kernel / 2, rows * load + y.kernel / 2, y.kernel * FMA_LATENCY / 2)
             closing = outputs * (0.3 + len(self.epilogue.extras) + 0.6 * expression_cycles(self.op.epilogue))
         else:
             combine = 0.8 if isinstance(self.op, MaxPool) and not self.op.skip_nan else 0.5
@@ -230,7 +234,7 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
         # A tile reads its rows again for each tap, from L2 if they and their neighbours overflow L1 or a set of it.
         sets = 1024 // max(16, gcd(self.image.strides[2], 1024))
         column_bytes = (rows * x.extent + outputs) * self.block * self.target.vector_bytes
-        crowding = max((rows + outputs) / sets / 12, column_bytes / self.target.l1)
+        crowding = max((rows + outputs) / sets / 10, column_bytes / self.target.l1)
         fresh = min(x.stride, x.kernel)
         reads = fresh + (x.kernel - fresh) * min(1.0, max(0.0, crowding - 0.8))
         # The prefetcher follows only so many rows at once.

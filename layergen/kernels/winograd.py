@@ -269,7 +269,7 @@ class Winograd(ConvKernel):
         multiply = self.with_weight_traffic(multiply, passes, weight_bytes / self.parts + scratch_bytes)
         inward, outward = self._transform_cycles()
         spill = min(1.0, max(0.0, scratch_bytes / target.l2 - 0.5))
-        return multiply * (1 + 0.06 * spill) + self.tile_count * (self.parts * inward + outward) * (1 + 0.6 * spill)
+        return multiply * (1 + 0.1 * spill) + self.tile_count * (self.parts * inward + outward) * (1 + 0.6 * spill)
 
     def dimensions(self) -> dict[str, int]:
         image, (y, x), panel = self.problem.inputs[0], self.tilings, self.panels[0]

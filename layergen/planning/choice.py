@@ -70,7 +70,7 @@ class Chooser:
         return next(iter(self.ranked(problem)), None)
 
     def price(self, kernel: Kernel) -> float:
-        """Its cost; but a kernel chosen by timing is taken to be as cheap as any rival, so that it is not planned away."""
+        """Its cost. One chosen by timing counts as the cheapest of its rivals, so that it is not planned away."""
         if self.choices and self.choices.get(problem_key(kernel.problem)) == choice_of(kernel):
             return min(map(cost, self.ranked(kernel.problem)))
         return cost(kernel)
