@@ -151,11 +151,11 @@ static inline float_mode flush_subnormals(void)
 #if defined(__x86_64__)
     uint32_t before;
     __asm__ volatile("stmxcsr %0" : "=m"(before));
-    restore_float_mode(before | 0x8040);
+    restore_float_mode(before | 1 << 15 | 1 << 6); /* flush to zero, denormals are zero */
 #elif defined(__aarch64__)
     float_mode before;
     __asm__ volatile("mrs %0, fpcr" : "=r"(before));
-    restore_float_mode(before | 1 << 24);
+    restore_float_mode(before | 1 << 24); /* flush to zero */
 #else
     const float_mode before = 0;
 #endif
@@ -204,31 +204,34 @@ static void pack_row(float *row, ptrdiff_t width, const float *values, ptrdiff_t
 /* ---------------------------------------------------------------------------------------------------------------
  * conv1x1_1x128x28x28_direct
  * direct, vectors along pixels, tiles of 24 pixels by 4 channels, bands of 2 tiles
+ *
+ * A tile keeps its sums in registers. For each term it loads a few vectors, splats a few scalars and multiplies
+ * every vector by every scalar. A 1x1 convolution sees all of its pixels as one long row.
  * ------------------------------------------------------------------------------------------------------------- */
 
-#define IN_C 64
-#define IN_H 1
-#define IN_W 784
-#define IN_IMAGE 0
-#define IN_CHANNEL 784
-#define IN_ROW 0
-#define OUT_C 128
-#define OUT_IMAGE 0
-#define OUT_CHANNEL 784
-#define OUT_ROW 0
-#define OUT_PIXEL 1
-#define STAGED_W 48
-#define STAGED_CHANNEL 48
-#define STAGED_ROW 48
-#define STAGED_PIXEL 1
-#define GROUP_IN 64
-#define GROUP_OUT 128
-#define STRIPS 33
-#define BAND 2
-#define WIDE_TILES 32
-#define PANELS 32
-#define PANEL_C 4
-#define PANEL_FLOATS 260
+#define IN_C 64                    /* channels of the input */
+#define IN_H 1                     /* rows of the input */
+#define IN_W 784                   /* columns of the input */
+#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
+#define IN_CHANNEL 784             /* floats between channels of the input */
+#define IN_ROW 0                   /* floats between rows of the input, which has just one */
+#define OUT_C 128                  /* channels of the output */
+#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
+#define OUT_CHANNEL 784            /* floats between channels of the output */
+#define OUT_ROW 0                  /* floats between rows of the output, which has just one */
+#define OUT_PIXEL 1                /* floats between pixels of the output */
+#define STAGED_W 48                /* columns of the staged input */
+#define STAGED_CHANNEL 48          /* floats between channels of the staged input */
+#define STAGED_ROW 48              /* floats between rows of the staged input */
+#define STAGED_PIXEL 1             /* floats between pixels of the staged input */
+#define GROUP_IN 64                /* input channels in a group */
+#define GROUP_OUT 128              /* output channels in a group */
+#define STRIPS 33                  /* units in an image */
+#define BAND 2                     /* units that share one pass over the weights */
+#define WIDE_TILES 32              /* how many of them have the full width */
+#define PANELS 32                  /* panels of output channels */
+#define PANEL_C 4                  /* output channels in a full panel */
+#define PANEL_FLOATS 260           /* packed floats for a full panel */
 
 /* A position in the output. */
 typedef struct { float *y; } cursor;
@@ -268,7 +271,7 @@ static inline void tile_3x4(const float *x, const float *w, cursor out)
     vec acc1_0 = vec_splat(w[1]), acc1_1 = vec_splat(w[1]), acc1_2 = vec_splat(w[1]);
     vec acc2_0 = vec_splat(w[2]), acc2_1 = vec_splat(w[2]), acc2_2 = vec_splat(w[2]);
     vec acc3_0 = vec_splat(w[3]), acc3_1 = vec_splat(w[3]), acc3_2 = vec_splat(w[3]);
-    w += 4;
+    w += PANEL_C;
     for (ptrdiff_t ic = 0; ic < GROUP_IN; ic++) {
         const float *in = x + ic * STAGED_CHANNEL;
         const vec v0 = vec_load(in);
@@ -290,7 +293,7 @@ static inline void tile_3x4(const float *x, const float *w, cursor out)
         acc3_0 = vec_fma(s3, v0, acc3_0);
         acc3_1 = vec_fma(s3, v1, acc3_1);
         acc3_2 = vec_fma(s3, v2, acc3_2);
-        w += 4;
+        w += PANEL_C;
     }
     finish(out, 0, 0, 0, acc0_0, LANES);
     finish(out, 0, 0, 8, acc0_1, LANES);
@@ -313,7 +316,7 @@ static inline void tile_2x4(const float *x, const float *w, cursor out)
     vec acc1_0 = vec_splat(w[1]), acc1_1 = vec_splat(w[1]);
     vec acc2_0 = vec_splat(w[2]), acc2_1 = vec_splat(w[2]);
     vec acc3_0 = vec_splat(w[3]), acc3_1 = vec_splat(w[3]);
-    w += 4;
+    w += PANEL_C;
     for (ptrdiff_t ic = 0; ic < GROUP_IN; ic++) {
         const float *in = x + ic * STAGED_CHANNEL;
         const vec v0 = vec_load(in);
@@ -330,7 +333,7 @@ static inline void tile_2x4(const float *x, const float *w, cursor out)
         const vec s3 = vec_splat(w[3]);
         acc3_0 = vec_fma(s3, v0, acc3_0);
         acc3_1 = vec_fma(s3, v1, acc3_1);
-        w += 4;
+        w += PANEL_C;
     }
     finish(out, 0, 0, 0, acc0_0, LANES);
     finish(out, 0, 0, 8, acc0_1, LANES);

@@ -100,7 +100,7 @@ static inline void vec_store(float *p, vec v) { _mm512_storeu_ps(p, v); }
 /* The lanes from first up to last, both 0 to LANES. */
 static inline vec_mask vec_lanes(int first, int last) { return (vec_mask)(((1u << last) - 1) & -(1u << first)); }
 
-static inline int vec_all_finite(vec v) { return !_mm512_fpclass_ps_mask(v, 0x99); }
+static inline int vec_all_finite(vec v) { return !_mm512_fpclass_ps_mask(v, 0x99); } /* NaNs and infinities */
 
 /* Whether the compiler can tell that the condition holds. It chooses between two ways that are both right. */
 #define known(condition) (__builtin_constant_p(condition) && (condition))
@@ -149,11 +149,11 @@ static inline float_mode flush_subnormals(void)
 #if defined(__x86_64__)
     uint32_t before;
     __asm__ volatile("stmxcsr %0" : "=m"(before));
-    restore_float_mode(before | 0x8040);
+    restore_float_mode(before | 1 << 15 | 1 << 6); /* flush to zero, denormals are zero */
 #elif defined(__aarch64__)
     float_mode before;
     __asm__ volatile("mrs %0, fpcr" : "=r"(before));
-    restore_float_mode(before | 1 << 24);
+    restore_float_mode(before | 1 << 24); /* flush to zero */
 #else
     const float_mode before = 0;
 #endif
@@ -192,50 +192,55 @@ static inline vec vec_scale_add(float factor, vec x, vec sum) { return vec_fma(v
 /* ---------------------------------------------------------------------------------------------------------------
  * conv3x3_1x64x56x56_winograd
  * Winograd F(4x7, 3x3), blocks of 28 tiles, 14 tiles by 32 channels in registers
+ *
+ * Winograd's minimal filtering takes a patch of the input and the filter to their values at a grid of points. There
+ * the convolution is one product per point, summed over channels: a matrix multiplication. A last transform turns
+ * the products into a tile of outputs. A stride splits the input into phases, which act as further channels.
  * ------------------------------------------------------------------------------------------------------------- */
 
-#define IN_H 56
-#define IN_W 56
-#define IN_IMAGE 0
-#define IN_ROW 3584
-#define IN_PIXEL 64
-#define OUT_C 64
-#define OUT_H 56
-#define OUT_W 56
-#define OUT_IMAGE 0
-#define OUT_CHANNEL 1
-#define OUT_ROW 3584
-#define OUT_PIXEL 64
+#define IN_H 56                    /* rows of the input */
+#define IN_W 56                    /* columns of the input */
+#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
+#define IN_ROW 3584                /* floats between rows of the input */
+#define IN_PIXEL 64                /* floats between pixels of the input */
+#define OUT_C 64                   /* channels of the output */
+#define OUT_H 56                   /* rows of the output */
+#define OUT_W 56                   /* columns of the output */
+#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
+#define OUT_CHANNEL 1              /* floats between channels of the output */
+#define OUT_ROW 3584               /* floats between rows of the output */
+#define OUT_PIXEL 64               /* floats between pixels of the output */
 #define KERNEL_H 3
 #define KERNEL_W 3
 #define STRIDE_H 1
 #define STRIDE_W 1
 #define PAD_TOP 1
 #define PAD_LEFT 1
-#define READ_H 56
-#define READ_W 56
-#define GROUP_IN 64
-#define TILE_H 4
-#define TILE_W 7
-#define POINTS_H 6
-#define POINTS_W 9
-#define TILES_H 14
-#define TILES_W 8
-#define TILES 112
-#define UNIT_TILES 14
-#define BLOCK 28
-#define RUN 64
-#define DEPTH 64
-#define INPUT_PITCH 1808
-#define PRODUCT_PITCH 912
-#define PANELS 2
-#define PANEL_C 32
-#define PANEL_ROWS 3456
-#define PLAIN_ROWS 577
-#define GROUP_WIDTH 64
-#define TRANSFORMED_FLOATS 221184
-#define AHEAD 16
-#define FETCH_DISTANCE 4096
+#define READ_H 56                  /* input rows that some window reads */
+#define READ_W 56                  /* input columns that some window reads */
+#define GROUP_IN 64                /* input channels in a group */
+#define TILE_H 4                   /* output rows in a tile */
+#define TILE_W 7                   /* output columns in a tile */
+#define POINTS_H 6                 /* points down a tile */
+#define POINTS_W 9                 /* points across a tile */
+#define TILES_H 14                 /* tiles down an image */
+#define TILES_W 8                  /* tiles across an image */
+#define TILES 112                  /* tiles in all */
+#define UNIT_TILES 14              /* tiles in a unit */
+#define REGISTER_TILES 14          /* tiles that are multiplied at once */
+#define BLOCK 28                   /* tiles that share one pass over the weights */
+#define RUN 64                     /* neighbouring floats that are transformed together */
+#define DEPTH 64                   /* floats of one tile at one point */
+#define INPUT_PITCH 1808           /* floats between points of the transformed input */
+#define PRODUCT_PITCH 912          /* floats between points of the products */
+#define PANELS 2                   /* panels of output channels */
+#define PANEL_C 32                 /* output channels in a full panel */
+#define PANEL_ROWS 3456            /* rows of transformed weights in a panel */
+#define PLAIN_ROWS 577             /* rows of bias and plain weights */
+#define GROUP_WIDTH 64             /* a group's output channels, in whole vectors */
+#define TRANSFORMED_FLOATS 221184  /* where the plain weights start */
+#define AHEAD 16                   /* floats to prefetch for each row of weights that is read */
+#define FETCH_DISTANCE 3072        /* floats by which prefetching runs ahead */
 
 /* A position in the output. */
 typedef struct { float *y; } cursor;
@@ -258,7 +263,7 @@ INLINE void finish(cursor at, ptrdiff_t oc, ptrdiff_t oy, ptrdiff_t ox, vec sum,
     vec_store_n(at.y, activate(sum), lanes);
 }
 
-/* F(4, 3) at the points 0.6875, -0.6875, 1.5, -1.5, 0.0 and infinity. */
+/* F(4, 3) at the points 0.6875, -0.6875, 1.5, -1.5, 0.0 and infinity. A row of factors takes a filter to one point. */
 static const float tap_factors_down[6][3] = {
     {-0.59518665f, -0.4091908f, -0.2813187f},
     {-0.59518665f, 0.4091908f, -0.2813187f},
@@ -268,6 +273,7 @@ static const float tap_factors_down[6][3] = {
     {0.0f, 0.0f, 1.0f},
 };
 
+/* From neighbouring inputs to their values at the points. Points a and -a share two halves. */
 INLINE void to_points_down(const vec d[6], vec t[6])
 {
     const vec low0 = vec_scale_add(-2.25f, d[1], d[3]);
@@ -282,6 +288,7 @@ INLINE void to_points_down(const vec d[6], vec t[6])
     t[5] = vec_scale_add(-2.7226562f, d[3], vec_scale_add(1.0634766f, d[1], d[5]));
 }
 
+/* From the products at the points to neighbouring outputs. */
 INLINE void from_points_down(const vec d[6], vec t[4])
 {
     const vec sum0 = vec_add(d[0], d[1]);
@@ -294,7 +301,8 @@ INLINE void from_points_down(const vec d[6], vec t[4])
     t[3] = vec_scale_add(3.375f, gap1, vec_scale_add(0.32495117f, gap0, d[5]));
 }
 
-/* F(7, 3) at the points 0.25, -0.25, 0.5625, -0.5625, 1.25, -1.25, 2.375, -2.375 and infinity. */
+/* F(7, 3) at the points 0.25, -0.25, 0.5625, -0.5625, 1.25, -1.25, 2.375, -2.375 and infinity. A row of factors takes a
+ * filter to one point. */
 static const float tap_factors_across[9][3] = {
     {-0.9414063f, -0.23535158f, -0.058837894f},
     {0.9414063f, -0.23535158f, 0.058837894f},
@@ -307,27 +315,38 @@ static const float tap_factors_across[9][3] = {
     {0.0f, 0.0f, 1.0f},
 };
 
+/* From neighbouring inputs to their values at the points. Points a and -a share two halves. */
 INLINE void to_points_across(const vec d[9], vec t[9])
 {
-    const vec low0 = vec_scale_add(-7.5195312f, d[4], vec_scale_add(11.09259f, d[2], vec_scale_add(-2.788639f, d[0], d[6])));
-    const vec high0 = vec_scale_add(-7.5195312f, d[5], vec_scale_add(11.09259f, d[3], vec_scale_add(-2.788639f, d[1], d[7])));
+    const vec low0 = vec_scale_add(-7.5195312f, d[4],
+        vec_scale_add(11.09259f, d[2], vec_scale_add(-2.788639f, d[0], d[6])));
+    const vec high0 = vec_scale_add(-7.5195312f, d[5],
+        vec_scale_add(11.09259f, d[3], vec_scale_add(-2.788639f, d[1], d[7])));
     t[0] = vec_scale_add(0.25f, low0, high0);
     t[1] = vec_scale_add(-0.25f, low0, high0);
-    const vec low1 = vec_scale_add(-7.265625f, d[4], vec_scale_add(9.263672f, d[2], vec_scale_add(-0.5508423f, d[0], d[6])));
-    const vec high1 = vec_scale_add(-7.265625f, d[5], vec_scale_add(9.263672f, d[3], vec_scale_add(-0.5508423f, d[1], d[7])));
+    const vec low1 = vec_scale_add(-7.265625f, d[4],
+        vec_scale_add(9.263672f, d[2], vec_scale_add(-0.5508423f, d[0], d[6])));
+    const vec high1 = vec_scale_add(-7.265625f, d[5],
+        vec_scale_add(9.263672f, d[3], vec_scale_add(-0.5508423f, d[1], d[7])));
     t[2] = vec_scale_add(0.5625f, low1, high1);
     t[3] = vec_scale_add(-0.5625f, low1, high1);
-    const vec low2 = vec_scale_add(-6.0195312f, d[4], vec_scale_add(2.1570435f, d[2], vec_scale_add(-0.11154556f, d[0], d[6])));
-    const vec high2 = vec_scale_add(-6.0195312f, d[5], vec_scale_add(2.1570435f, d[3], vec_scale_add(-0.11154556f, d[1], d[7])));
+    const vec low2 = vec_scale_add(-6.0195312f, d[4],
+        vec_scale_add(2.1570435f, d[2], vec_scale_add(-0.11154556f, d[0], d[6])));
+    const vec high2 = vec_scale_add(-6.0195312f, d[5],
+        vec_scale_add(2.1570435f, d[3], vec_scale_add(-0.11154556f, d[1], d[7])));
     t[4] = vec_scale_add(1.25f, low2, high2);
     t[5] = vec_scale_add(-1.25f, low2, high2);
-    const vec low3 = vec_scale_add(-1.9414062f, d[4], vec_scale_add(0.6118164f, d[2], vec_scale_add(-0.030899048f, d[0], d[6])));
-    const vec high3 = vec_scale_add(-1.9414062f, d[5], vec_scale_add(0.6118164f, d[3], vec_scale_add(-0.030899048f, d[1], d[7])));
+    const vec low3 = vec_scale_add(-1.9414062f, d[4],
+        vec_scale_add(0.6118164f, d[2], vec_scale_add(-0.030899048f, d[0], d[6])));
+    const vec high3 = vec_scale_add(-1.9414062f, d[5],
+        vec_scale_add(0.6118164f, d[3], vec_scale_add(-0.030899048f, d[1], d[7])));
     t[6] = vec_scale_add(2.375f, low3, high3);
     t[7] = vec_scale_add(-2.375f, low3, high3);
-    t[8] = vec_scale_add(-7.5820312f, d[6], vec_scale_add(11.562561f, d[4], vec_scale_add(-3.481926f, d[2], vec_scale_add(0.17428994f, d[0], d[8]))));
+    t[8] = vec_scale_add(-7.5820312f, d[6],
+        vec_scale_add(11.562561f, d[4], vec_scale_add(-3.481926f, d[2], vec_scale_add(0.17428994f, d[0], d[8]))));
 }
 
+/* From the products at the points to neighbouring outputs. */
 INLINE void from_points_across(const vec d[9], vec t[7])
 {
     const vec sum0 = vec_add(d[0], d[1]);
@@ -339,12 +358,18 @@ INLINE void from_points_across(const vec d[9], vec t[7])
     const vec sum3 = vec_add(d[6], d[7]);
     const vec gap3 = vec_sub(d[6], d[7]);
     t[0] = vec_add(vec_add(vec_add(sum0, sum1), sum2), sum3);
-    t[1] = vec_scale_add(2.375f, gap3, vec_scale_add(1.25f, gap2, vec_scale_add(0.5625f, gap1, vec_mul(vec_splat(0.25f), gap0))));
-    t[2] = vec_scale_add(5.640625f, sum3, vec_scale_add(1.5625f, sum2, vec_scale_add(0.31640625f, sum1, vec_mul(vec_splat(0.0625f), sum0))));
-    t[3] = vec_scale_add(13.396484f, gap3, vec_scale_add(1.953125f, gap2, vec_scale_add(0.17797852f, gap1, vec_mul(vec_splat(0.015625f), gap0))));
-    t[4] = vec_scale_add(31.81665f, sum3, vec_scale_add(2.4414062f, sum2, vec_scale_add(0.100112915f, sum1, vec_mul(vec_splat(0.00390625f), sum0))));
-    t[5] = vec_scale_add(75.564545f, gap3, vec_scale_add(3.0517578f, gap2, vec_scale_add(0.056313515f, gap1, vec_mul(vec_splat(0.0009765625f), gap0))));
-    t[6] = vec_scale_add(179.46579f, sum3, vec_scale_add(3.8146973f, sum2, vec_scale_add(0.031676352f, sum1, vec_scale_add(0.00024414062f, sum0, d[8]))));
+    t[1] = vec_scale_add(2.375f, gap3, vec_scale_add(1.25f, gap2,
+        vec_scale_add(0.5625f, gap1, vec_mul(vec_splat(0.25f), gap0))));
+    t[2] = vec_scale_add(5.640625f, sum3,
+        vec_scale_add(1.5625f, sum2, vec_scale_add(0.31640625f, sum1, vec_mul(vec_splat(0.0625f), sum0))));
+    t[3] = vec_scale_add(13.396484f, gap3,
+        vec_scale_add(1.953125f, gap2, vec_scale_add(0.17797852f, gap1, vec_mul(vec_splat(0.015625f), gap0))));
+    t[4] = vec_scale_add(31.81665f, sum3,
+        vec_scale_add(2.4414062f, sum2, vec_scale_add(0.100112915f, sum1, vec_mul(vec_splat(0.00390625f), sum0))));
+    t[5] = vec_scale_add(75.564545f, gap3,
+        vec_scale_add(3.0517578f, gap2, vec_scale_add(0.056313515f, gap1, vec_mul(vec_splat(0.0009765625f), gap0))));
+    t[6] = vec_scale_add(179.46579f, sum3,
+        vec_scale_add(3.8146973f, sum2, vec_scale_add(0.031676352f, sum1, vec_scale_add(0.00024414062f, sum0, d[8]))));
 }
 
 /* A panel's first output channel, how many it has, and where it lies among the channels rounded up to vectors. */
@@ -498,7 +523,7 @@ static inline void multiply_32(const float *inputs, const float *w, float *produ
         const vec s13 = vec_splat(in[13 * DEPTH]);
         acc13_0 = vec_fma(s13, v0, acc13_0);
         acc13_1 = vec_fma(s13, v1, acc13_1);
-        w += 32;
+        w += PANEL_C;
         prefetch(ahead);
         ahead = displaced(ahead, AHEAD);
     }
@@ -586,7 +611,7 @@ static void multiply_block(const float *inputs, const float *w, ptrdiff_t width,
     for (ptrdiff_t point = 0; point < POINTS_H * POINTS_W; point++) {
         const ptrdiff_t terms = GROUP_IN;
         const float *ahead = displaced(w, FETCH_DISTANCE);
-        for (ptrdiff_t tile = 0; tile < count; tile += 14) {
+        for (ptrdiff_t tile = 0; tile < count; tile += REGISTER_TILES) {
             const float *in = inputs + point * INPUT_PITCH + tile * DEPTH;
             float *out = products + point * PRODUCT_PITCH + tile * PANEL_C;
             multiply_32(in, w, out, ahead);
@@ -654,6 +679,7 @@ STEP void conv3x3_1x64x56x56_winograd(const float *x, float *y, const float *pac
 #undef TILES_W
 #undef TILES
 #undef UNIT_TILES
+#undef REGISTER_TILES
 #undef BLOCK
 #undef RUN
 #undef DEPTH

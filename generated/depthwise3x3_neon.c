@@ -117,11 +117,11 @@ static inline float_mode flush_subnormals(void)
 #if defined(__x86_64__)
     uint32_t before;
     __asm__ volatile("stmxcsr %0" : "=m"(before));
-    restore_float_mode(before | 0x8040);
+    restore_float_mode(before | 1 << 15 | 1 << 6); /* flush to zero, denormals are zero */
 #elif defined(__aarch64__)
     float_mode before;
     __asm__ volatile("mrs %0, fpcr" : "=r"(before));
-    restore_float_mode(before | 1 << 24);
+    restore_float_mode(before | 1 << 24); /* flush to zero */
 #else
     const float_mode before = 0;
 #endif
@@ -172,19 +172,22 @@ static inline ptrdiff_t first_tap_from(ptrdiff_t limit, ptrdiff_t start, ptrdiff
 /* ---------------------------------------------------------------------------------------------------------------
  * depthwise3x3_1x32x56x56_sliding
  * sliding window, vectors along channels, tiles of 14 rows, 8 vectors of channels at a time
+ *
+ * A tile is a column of outputs, one vector wide. It takes the window's columns in turn and loads each input row
+ * once for all the outputs that read it. Tiles at the top and bottom leave out the rows that lie in the padding.
  * ------------------------------------------------------------------------------------------------------------- */
 
-#define IN_C 32
-#define IN_W 56
-#define IN_IMAGE 0
-#define IN_CHANNEL 1
-#define IN_ROW 1792
-#define IN_PIXEL 32
-#define OUT_W 56
-#define OUT_IMAGE 0
-#define OUT_CHANNEL 1
-#define OUT_ROW 1792
-#define OUT_PIXEL 32
+#define IN_C 32                    /* channels of the input */
+#define IN_W 56                    /* columns of the input */
+#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
+#define IN_CHANNEL 1               /* floats between channels of the input */
+#define IN_ROW 1792                /* floats between rows of the input */
+#define IN_PIXEL 32                /* floats between pixels of the input */
+#define OUT_W 56                   /* columns of the output */
+#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
+#define OUT_CHANNEL 1              /* floats between channels of the output */
+#define OUT_ROW 1792               /* floats between rows of the output */
+#define OUT_PIXEL 32               /* floats between pixels of the output */
 #define KERNEL_H 3
 #define KERNEL_W 3
 #define STRIDE_H 1
@@ -192,11 +195,11 @@ static inline ptrdiff_t first_tap_from(ptrdiff_t limit, ptrdiff_t start, ptrdiff
 #define DILATION_W 1
 #define PAD_TOP 1
 #define PAD_LEFT 1
-#define TILE_H 14
-#define ROW_GROUPS 4
-#define BLOCKS 1
-#define BLOCK_C 32
-#define FILTER 10
+#define TILE_H 14                  /* output rows in a tile */
+#define ROW_GROUPS 4               /* groups of output rows in an image */
+#define BLOCKS 1                   /* blocks of channels */
+#define BLOCK_C 32                 /* channels in a block */
+#define FILTER 10                  /* a bias and the taps */
 
 /* A position in the output. */
 typedef struct { float *y; } cursor;
@@ -232,8 +235,8 @@ static void depthwise3x3_1x32x56x56_sliding_pack(const float *weight, const floa
     }
 }
 
-/* 14 outputs, one above the other, from the 15 input rows that they have inside the image. */
-static inline void tile0(const float *x, ptrdiff_t left, const float *w, cursor out)
+/* A column of 14 outputs, from 15 input rows inside the image. */
+static inline void top_tile(const float *x, ptrdiff_t left, const float *w, cursor out)
 {
     const vec bias = vec_load(w);
     vec acc0 = bias, acc1 = bias, acc2 = bias, acc3 = bias, acc4 = bias, acc5 = bias, acc6 = bias;
@@ -245,61 +248,61 @@ static inline void tile0(const float *x, ptrdiff_t left, const float *w, cursor 
         const vec w0 = vec_load(w + (1 + kx) * LANES);
         const vec w1 = vec_load(w + (4 + kx) * LANES);
         const vec w2 = vec_load(w + (7 + kx) * LANES);
-        const vec in1 = vec_load(displaced(in, 1 * IN_ROW));
+        const vec in1 = vec_load(in + 1 * IN_ROW);
         acc0 = vec_fma(in1, w1, acc0);
         acc1 = vec_fma(in1, w0, acc1);
-        const vec in2 = vec_load(displaced(in, 2 * IN_ROW));
+        const vec in2 = vec_load(in + 2 * IN_ROW);
         acc0 = vec_fma(in2, w2, acc0);
         acc1 = vec_fma(in2, w1, acc1);
         acc2 = vec_fma(in2, w0, acc2);
-        const vec in3 = vec_load(displaced(in, 3 * IN_ROW));
+        const vec in3 = vec_load(in + 3 * IN_ROW);
         acc1 = vec_fma(in3, w2, acc1);
         acc2 = vec_fma(in3, w1, acc2);
         acc3 = vec_fma(in3, w0, acc3);
-        const vec in4 = vec_load(displaced(in, 4 * IN_ROW));
+        const vec in4 = vec_load(in + 4 * IN_ROW);
         acc2 = vec_fma(in4, w2, acc2);
         acc3 = vec_fma(in4, w1, acc3);
         acc4 = vec_fma(in4, w0, acc4);
-        const vec in5 = vec_load(displaced(in, 5 * IN_ROW));
+        const vec in5 = vec_load(in + 5 * IN_ROW);
         acc3 = vec_fma(in5, w2, acc3);
         acc4 = vec_fma(in5, w1, acc4);
         acc5 = vec_fma(in5, w0, acc5);
-        const vec in6 = vec_load(displaced(in, 6 * IN_ROW));
+        const vec in6 = vec_load(in + 6 * IN_ROW);
         acc4 = vec_fma(in6, w2, acc4);
         acc5 = vec_fma(in6, w1, acc5);
         acc6 = vec_fma(in6, w0, acc6);
-        const vec in7 = vec_load(displaced(in, 7 * IN_ROW));
+        const vec in7 = vec_load(in + 7 * IN_ROW);
         acc5 = vec_fma(in7, w2, acc5);
         acc6 = vec_fma(in7, w1, acc6);
         acc7 = vec_fma(in7, w0, acc7);
-        const vec in8 = vec_load(displaced(in, 8 * IN_ROW));
+        const vec in8 = vec_load(in + 8 * IN_ROW);
         acc6 = vec_fma(in8, w2, acc6);
         acc7 = vec_fma(in8, w1, acc7);
         acc8 = vec_fma(in8, w0, acc8);
-        const vec in9 = vec_load(displaced(in, 9 * IN_ROW));
+        const vec in9 = vec_load(in + 9 * IN_ROW);
         acc7 = vec_fma(in9, w2, acc7);
         acc8 = vec_fma(in9, w1, acc8);
         acc9 = vec_fma(in9, w0, acc9);
-        const vec in10 = vec_load(displaced(in, 10 * IN_ROW));
+        const vec in10 = vec_load(in + 10 * IN_ROW);
         acc8 = vec_fma(in10, w2, acc8);
         acc9 = vec_fma(in10, w1, acc9);
         acc10 = vec_fma(in10, w0, acc10);
-        const vec in11 = vec_load(displaced(in, 11 * IN_ROW));
+        const vec in11 = vec_load(in + 11 * IN_ROW);
         acc9 = vec_fma(in11, w2, acc9);
         acc10 = vec_fma(in11, w1, acc10);
         acc11 = vec_fma(in11, w0, acc11);
-        const vec in12 = vec_load(displaced(in, 12 * IN_ROW));
+        const vec in12 = vec_load(in + 12 * IN_ROW);
         acc10 = vec_fma(in12, w2, acc10);
         acc11 = vec_fma(in12, w1, acc11);
         acc12 = vec_fma(in12, w0, acc12);
-        const vec in13 = vec_load(displaced(in, 13 * IN_ROW));
+        const vec in13 = vec_load(in + 13 * IN_ROW);
         acc11 = vec_fma(in13, w2, acc11);
         acc12 = vec_fma(in13, w1, acc12);
         acc13 = vec_fma(in13, w0, acc13);
-        const vec in14 = vec_load(displaced(in, 14 * IN_ROW));
+        const vec in14 = vec_load(in + 14 * IN_ROW);
         acc12 = vec_fma(in14, w2, acc12);
         acc13 = vec_fma(in14, w1, acc13);
-        const vec in15 = vec_load(displaced(in, 15 * IN_ROW));
+        const vec in15 = vec_load(in + 15 * IN_ROW);
         acc13 = vec_fma(in15, w2, acc13);
     }
     finish(out, 0, 0, 0, acc0, LANES);
@@ -318,8 +321,8 @@ static inline void tile0(const float *x, ptrdiff_t left, const float *w, cursor 
     finish(out, 0, 13, 0, acc13, LANES);
 }
 
-/* 14 outputs, one above the other, from the 16 input rows that they have inside the image. */
-static inline void tile1(const float *x, ptrdiff_t left, const float *w, cursor out)
+/* A column of 14 outputs, from 16 input rows inside the image. */
+static inline void middle_tile(const float *x, ptrdiff_t left, const float *w, cursor out)
 {
     const vec bias = vec_load(w);
     vec acc0 = bias, acc1 = bias, acc2 = bias, acc3 = bias, acc4 = bias, acc5 = bias, acc6 = bias;
@@ -333,61 +336,61 @@ static inline void tile1(const float *x, ptrdiff_t left, const float *w, cursor 
         const vec w2 = vec_load(w + (7 + kx) * LANES);
         const vec in0 = vec_load(in);
         acc0 = vec_fma(in0, w0, acc0);
-        const vec in1 = vec_load(displaced(in, 1 * IN_ROW));
+        const vec in1 = vec_load(in + 1 * IN_ROW);
         acc0 = vec_fma(in1, w1, acc0);
         acc1 = vec_fma(in1, w0, acc1);
-        const vec in2 = vec_load(displaced(in, 2 * IN_ROW));
+        const vec in2 = vec_load(in + 2 * IN_ROW);
         acc0 = vec_fma(in2, w2, acc0);
         acc1 = vec_fma(in2, w1, acc1);
         acc2 = vec_fma(in2, w0, acc2);
-        const vec in3 = vec_load(displaced(in, 3 * IN_ROW));
+        const vec in3 = vec_load(in + 3 * IN_ROW);
         acc1 = vec_fma(in3, w2, acc1);
         acc2 = vec_fma(in3, w1, acc2);
         acc3 = vec_fma(in3, w0, acc3);
-        const vec in4 = vec_load(displaced(in, 4 * IN_ROW));
+        const vec in4 = vec_load(in + 4 * IN_ROW);
         acc2 = vec_fma(in4, w2, acc2);
         acc3 = vec_fma(in4, w1, acc3);
         acc4 = vec_fma(in4, w0, acc4);
-        const vec in5 = vec_load(displaced(in, 5 * IN_ROW));
+        const vec in5 = vec_load(in + 5 * IN_ROW);
         acc3 = vec_fma(in5, w2, acc3);
         acc4 = vec_fma(in5, w1, acc4);
         acc5 = vec_fma(in5, w0, acc5);
-        const vec in6 = vec_load(displaced(in, 6 * IN_ROW));
+        const vec in6 = vec_load(in + 6 * IN_ROW);
         acc4 = vec_fma(in6, w2, acc4);
         acc5 = vec_fma(in6, w1, acc5);
         acc6 = vec_fma(in6, w0, acc6);
-        const vec in7 = vec_load(displaced(in, 7 * IN_ROW));
+        const vec in7 = vec_load(in + 7 * IN_ROW);
         acc5 = vec_fma(in7, w2, acc5);
         acc6 = vec_fma(in7, w1, acc6);
         acc7 = vec_fma(in7, w0, acc7);
-        const vec in8 = vec_load(displaced(in, 8 * IN_ROW));
+        const vec in8 = vec_load(in + 8 * IN_ROW);
         acc6 = vec_fma(in8, w2, acc6);
         acc7 = vec_fma(in8, w1, acc7);
         acc8 = vec_fma(in8, w0, acc8);
-        const vec in9 = vec_load(displaced(in, 9 * IN_ROW));
+        const vec in9 = vec_load(in + 9 * IN_ROW);
         acc7 = vec_fma(in9, w2, acc7);
         acc8 = vec_fma(in9, w1, acc8);
         acc9 = vec_fma(in9, w0, acc9);
-        const vec in10 = vec_load(displaced(in, 10 * IN_ROW));
+        const vec in10 = vec_load(in + 10 * IN_ROW);
         acc8 = vec_fma(in10, w2, acc8);
         acc9 = vec_fma(in10, w1, acc9);
         acc10 = vec_fma(in10, w0, acc10);
-        const vec in11 = vec_load(displaced(in, 11 * IN_ROW));
+        const vec in11 = vec_load(in + 11 * IN_ROW);
         acc9 = vec_fma(in11, w2, acc9);
         acc10 = vec_fma(in11, w1, acc10);
         acc11 = vec_fma(in11, w0, acc11);
-        const vec in12 = vec_load(displaced(in, 12 * IN_ROW));
+        const vec in12 = vec_load(in + 12 * IN_ROW);
         acc10 = vec_fma(in12, w2, acc10);
         acc11 = vec_fma(in12, w1, acc11);
         acc12 = vec_fma(in12, w0, acc12);
-        const vec in13 = vec_load(displaced(in, 13 * IN_ROW));
+        const vec in13 = vec_load(in + 13 * IN_ROW);
         acc11 = vec_fma(in13, w2, acc11);
         acc12 = vec_fma(in13, w1, acc12);
         acc13 = vec_fma(in13, w0, acc13);
-        const vec in14 = vec_load(displaced(in, 14 * IN_ROW));
+        const vec in14 = vec_load(in + 14 * IN_ROW);
         acc12 = vec_fma(in14, w2, acc12);
         acc13 = vec_fma(in14, w1, acc13);
-        const vec in15 = vec_load(displaced(in, 15 * IN_ROW));
+        const vec in15 = vec_load(in + 15 * IN_ROW);
         acc13 = vec_fma(in15, w2, acc13);
     }
     finish(out, 0, 0, 0, acc0, LANES);
@@ -406,8 +409,8 @@ static inline void tile1(const float *x, ptrdiff_t left, const float *w, cursor 
     finish(out, 0, 13, 0, acc13, LANES);
 }
 
-/* 14 outputs, one above the other, from the 15 input rows that they have inside the image. */
-static inline void tile2(const float *x, ptrdiff_t left, const float *w, cursor out)
+/* A column of 14 outputs, from 15 input rows inside the image. */
+static inline void bottom_tile(const float *x, ptrdiff_t left, const float *w, cursor out)
 {
     const vec bias = vec_load(w);
     vec acc0 = bias, acc1 = bias, acc2 = bias, acc3 = bias, acc4 = bias, acc5 = bias, acc6 = bias;
@@ -421,58 +424,58 @@ static inline void tile2(const float *x, ptrdiff_t left, const float *w, cursor 
         const vec w2 = vec_load(w + (7 + kx) * LANES);
         const vec in0 = vec_load(in);
         acc0 = vec_fma(in0, w0, acc0);
-        const vec in1 = vec_load(displaced(in, 1 * IN_ROW));
+        const vec in1 = vec_load(in + 1 * IN_ROW);
         acc0 = vec_fma(in1, w1, acc0);
         acc1 = vec_fma(in1, w0, acc1);
-        const vec in2 = vec_load(displaced(in, 2 * IN_ROW));
+        const vec in2 = vec_load(in + 2 * IN_ROW);
         acc0 = vec_fma(in2, w2, acc0);
         acc1 = vec_fma(in2, w1, acc1);
         acc2 = vec_fma(in2, w0, acc2);
-        const vec in3 = vec_load(displaced(in, 3 * IN_ROW));
+        const vec in3 = vec_load(in + 3 * IN_ROW);
         acc1 = vec_fma(in3, w2, acc1);
         acc2 = vec_fma(in3, w1, acc2);
         acc3 = vec_fma(in3, w0, acc3);
-        const vec in4 = vec_load(displaced(in, 4 * IN_ROW));
+        const vec in4 = vec_load(in + 4 * IN_ROW);
         acc2 = vec_fma(in4, w2, acc2);
         acc3 = vec_fma(in4, w1, acc3);
         acc4 = vec_fma(in4, w0, acc4);
-        const vec in5 = vec_load(displaced(in, 5 * IN_ROW));
+        const vec in5 = vec_load(in + 5 * IN_ROW);
         acc3 = vec_fma(in5, w2, acc3);
         acc4 = vec_fma(in5, w1, acc4);
         acc5 = vec_fma(in5, w0, acc5);
-        const vec in6 = vec_load(displaced(in, 6 * IN_ROW));
+        const vec in6 = vec_load(in + 6 * IN_ROW);
         acc4 = vec_fma(in6, w2, acc4);
         acc5 = vec_fma(in6, w1, acc5);
         acc6 = vec_fma(in6, w0, acc6);
-        const vec in7 = vec_load(displaced(in, 7 * IN_ROW));
+        const vec in7 = vec_load(in + 7 * IN_ROW);
         acc5 = vec_fma(in7, w2, acc5);
         acc6 = vec_fma(in7, w1, acc6);
         acc7 = vec_fma(in7, w0, acc7);
-        const vec in8 = vec_load(displaced(in, 8 * IN_ROW));
+        const vec in8 = vec_load(in + 8 * IN_ROW);
         acc6 = vec_fma(in8, w2, acc6);
         acc7 = vec_fma(in8, w1, acc7);
         acc8 = vec_fma(in8, w0, acc8);
-        const vec in9 = vec_load(displaced(in, 9 * IN_ROW));
+        const vec in9 = vec_load(in + 9 * IN_ROW);
         acc7 = vec_fma(in9, w2, acc7);
         acc8 = vec_fma(in9, w1, acc8);
         acc9 = vec_fma(in9, w0, acc9);
-        const vec in10 = vec_load(displaced(in, 10 * IN_ROW));
+        const vec in10 = vec_load(in + 10 * IN_ROW);
         acc8 = vec_fma(in10, w2, acc8);
         acc9 = vec_fma(in10, w1, acc9);
         acc10 = vec_fma(in10, w0, acc10);
-        const vec in11 = vec_load(displaced(in, 11 * IN_ROW));
+        const vec in11 = vec_load(in + 11 * IN_ROW);
         acc9 = vec_fma(in11, w2, acc9);
         acc10 = vec_fma(in11, w1, acc10);
         acc11 = vec_fma(in11, w0, acc11);
-        const vec in12 = vec_load(displaced(in, 12 * IN_ROW));
+        const vec in12 = vec_load(in + 12 * IN_ROW);
         acc10 = vec_fma(in12, w2, acc10);
         acc11 = vec_fma(in12, w1, acc11);
         acc12 = vec_fma(in12, w0, acc12);
-        const vec in13 = vec_load(displaced(in, 13 * IN_ROW));
+        const vec in13 = vec_load(in + 13 * IN_ROW);
         acc11 = vec_fma(in13, w2, acc11);
         acc12 = vec_fma(in13, w1, acc12);
         acc13 = vec_fma(in13, w0, acc13);
-        const vec in14 = vec_load(displaced(in, 14 * IN_ROW));
+        const vec in14 = vec_load(in + 14 * IN_ROW);
         acc12 = vec_fma(in14, w2, acc12);
         acc13 = vec_fma(in14, w1, acc13);
     }
@@ -505,11 +508,11 @@ STEP void depthwise3x3_1x32x56x56_sliding(const float *x, float *y, const float 
                 const float *w = packed + c * FILTER;
                 const cursor out = move((cursor){y}, n, c, oy, ox);
                 if (group < 1)
-                    tile0(in, left, w, out);
+                    top_tile(in, left, w, out);
                 else if (group < 3)
-                    tile1(in, left, w, out);
+                    middle_tile(in, left, w, out);
                 else
-                    tile2(in, left, w, out);
+                    bottom_tile(in, left, w, out);
             }
         }
     }

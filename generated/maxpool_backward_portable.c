@@ -8,7 +8,7 @@
  *
  * The step:
  *
- *   maxpool2x2s2_1x16x26x26_indexed_pool
+ *   maxpool2x2s2_1x16x26x26_indexed_strips
  *
  * 43,264 FLOPs, scheduled for 1 thread. Any other number gives the same result.
  * Bytes: 0 of packed weights, 0 of arena, 0 of scratch for each thread.
@@ -146,6 +146,7 @@ static inline vec vec_larger(vec a, vec b)
 
 /* The even and the odd lanes of a followed by b. */
 static inline vec vec_even(vec a, vec b) { return (vec){a[0], a[2], b[0], b[2]}; }
+static inline vec vec_odd(vec a, vec b) { return (vec){a[1], a[3], b[1], b[3]}; }
 
 typedef int32_t vec_ints __attribute__((vector_size(sizeof(vec))));
 typedef uint64_t float_mode;
@@ -168,11 +169,11 @@ static inline float_mode flush_subnormals(void)
 #if defined(__x86_64__)
     uint32_t before;
     __asm__ volatile("stmxcsr %0" : "=m"(before));
-    restore_float_mode(before | 0x8040);
+    restore_float_mode(before | 1 << 15 | 1 << 6); /* flush to zero, denormals are zero */
 #elif defined(__aarch64__)
     float_mode before;
     __asm__ volatile("mrs %0, fpcr" : "=r"(before));
-    restore_float_mode(before | 1 << 24);
+    restore_float_mode(before | 1 << 24); /* flush to zero */
 #else
     const float_mode before = 0;
 #endif
@@ -256,27 +257,8 @@ INLINE vec vec_load_in(const float *p, vec_mask mask, vec fill)
     return bits == (1u << LANES) - 1 ? vec_load(p) : load_lane_by_lane(p, 1, bits, fill);
 }
 
-/* Lane i is p[i * stride]. Touches only the lanes of the mask; the others come from fill. */
-INLINE vec vec_load_every(const float *p, ptrdiff_t stride, vec_mask mask, vec fill)
-{
-    return stride == 1 ? vec_load_in(p, mask, fill) : load_lane_by_lane(p, stride, mask_bits(mask), fill);
-}
-
-/* Lane i is p[i * step] if it is one of those lanes, and else fill. */
-INLINE vec vec_load_lanes(const float *p, ptrdiff_t step, range lanes, float fill)
-{
-    if (step != 2)
-        return vec_load_every(p, step, vec_lanes((int)lanes.first, (int)lanes.last), vec_splat(fill));
-    const ptrdiff_t first = 2 * lanes.first, last = greater(first, 2 * lanes.last - 1);
-    const vec_mask low = vec_lanes(lane_count(first), lane_count(last));
-    const vec_mask high = vec_lanes(lane_count(first - LANES), lane_count(last - LANES));
-    return vec_even(vec_load_in(p, low, vec_splat(fill)), vec_load_in(displaced(p, LANES), high, vec_splat(fill)));
-}
-
 /* In each lane, the largest value so far and where it was: -1 if nothing has beaten the floor. */
 typedef struct { vec value; ivec index; } winner;
-
-INLINE winner no_winner(float floor) { return (winner){vec_splat(floor), ivec_splat(-1)}; }
 
 /* v wins where it is greater. */
 INLINE void challenge(winner *best, vec v, ivec index)
@@ -291,37 +273,22 @@ INLINE ivec ivec_ramp(ptrdiff_t first, ptrdiff_t step)
     return ivec_add(ivec_splat((int32_t)first), ivec_mul(ivec_iota(), ivec_splat((int32_t)step)));
 }
 
-/* Lane i is its index times scale, plus first + i * step; or -1 if it has no winner. */
-INLINE ivec winning_cells(winner best, int32_t scale, ptrdiff_t first, ptrdiff_t step)
-{
-    const ivec cells = ivec_add(ivec_mul(best.index, ivec_splat(scale)), ivec_ramp(first, step));
-    return ivec_select(ivec_less(best.index, ivec_splat(0)), best.index, cells);
-}
-
-/* Of count taps that lie step apart, those that fall in 0 up to size from some start between lowest and highest. */
-INLINE range taps_inside(ptrdiff_t lowest, ptrdiff_t highest, ptrdiff_t count, size_t step, ptrdiff_t size)
-{
-    const ptrdiff_t first = lesser((greater(-highest, 0) + step - 1) / step, count);
-    return (range){first, lesser((greater(size - lowest, 0) + step - 1) / step, count)};
-}
-
 /* ---------------------------------------------------------------------------------------------------------------
- * maxpool2x2s2_1x16x26x26_indexed_pool
- * with indices, vectors along rows, 4 channels
+ * maxpool2x2s2_1x16x26x26_indexed_strips
+ * with indices, by rows and then columns, 7 rows at a time, vectors along rows
  * ------------------------------------------------------------------------------------------------------------- */
 
-#define IN_C 16
-#define IN_H 52
-#define IN_W 52
-#define IN_IMAGE 0
-#define IN_CHANNEL 2704
-#define IN_ROW 52
-#define OUT_H 26
-#define OUT_W 26
-#define OUT_IMAGE 0
-#define OUT_CHANNEL 676
-#define OUT_ROW 26
-#define OUT_PIXEL 1
+#define IN_C 16                    /* channels of the input */
+#define IN_H 52                    /* rows of the input */
+#define IN_W 52                    /* columns of the input */
+#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
+#define IN_CHANNEL 2704            /* floats between channels of the input */
+#define IN_ROW 52                  /* floats between rows of the input */
+#define OUT_H 26                   /* rows of the output */
+#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
+#define OUT_CHANNEL 676            /* floats between channels of the output */
+#define OUT_ROW 26                 /* floats between rows of the output */
+#define OUT_PIXEL 1                /* floats between pixels of the output */
 #define INDEX_IMAGE 0
 #define INDEX_CHANNEL 676
 #define INDEX_ROW 26
@@ -330,59 +297,76 @@ INLINE range taps_inside(ptrdiff_t lowest, ptrdiff_t highest, ptrdiff_t count, s
 #define KERNEL_W 2
 #define STRIDE_H 2
 #define STRIDE_W 2
-#define DILATION_H 1
-#define DILATION_W 1
 #define PAD_TOP 0
 #define PAD_LEFT 0
-#define PLANE 2704
-#define TILE 4
-#define TILES 4
-#define VECTORS 4
+#define PLANE 2704                 /* cells in a plane of the input */
+#define TILE 7                     /* output rows in a strip */
+#define SPAN 14                    /* input rows that a strip reads */
+#define BANDS 4                    /* strips in a column */
 
-/* n neighbouring windows, in that many channels. plane is the number of the first channel's first cell. */
-INLINE void k0_tile(const float *x, float *y, int32_t *indices, ptrdiff_t plane, ptrdiff_t top, ptrdiff_t left,
-    int channels, int n)
+/* Tap kx of n neighbouring windows, and -infinity outside the row. Inner windows need no masks. */
+INLINE vec k0_tap(const float *row, ptrdiff_t left, ptrdiff_t kx, int n, int inner)
 {
-    const range rows = taps_inside(top, top, KERNEL_H, DILATION_H, IN_H);
-    const range columns = taps_inside(left, left + (n - 1) * STRIDE_W, KERNEL_W, DILATION_W, IN_W);
-    winner start = no_winner(-3.4028235e+38f);
-    winner best[VECTORS];
+    vec halves[2]; /* the same for a pair of taps */
     UNROLL
-    for (int j = 0; j < VECTORS; j++)
-        best[j] = start;
-
-    for (ptrdiff_t ky = rows.first; ky < rows.last; ky++) {
-        for (ptrdiff_t kx = columns.first; kx < columns.last; kx++) {
-            const ptrdiff_t iy = top + ky * DILATION_H, ix = left + kx * DILATION_W;
-            const range inside = taps_inside(ix, ix, n, STRIDE_W, IN_W);
-            const ivec cells = ivec_ramp(iy * IN_W + ix, STRIDE_W);
-            UNROLL
-            for (ptrdiff_t j = 0; j < channels; j++) {
-                const float *p = displaced(x, j * IN_CHANNEL + iy * IN_ROW + ix);
-                challenge(&best[j], vec_load_lanes(p, STRIDE_W, inside, -INFINITY), cells);
-            }
-        }
+    for (ptrdiff_t i = 0; i < 2; i++) {
+        const ptrdiff_t ix = left + kx / 2 * 2 + i * LANES;
+        const vec_mask inside = vec_lanes(lane_count(-ix), lane_count(lesser(IN_W - ix, 2 * n - i * LANES)));
+        halves[i] = inner ? vec_load(row + ix) : vec_load_in(displaced(row, ix), inside, vec_splat(-INFINITY));
     }
+    return kx % 2 ? vec_odd(halves[0], halves[1]) : vec_even(halves[0], halves[1]);
+}
 
+/* The winner in one row of n neighbouring windows. Its index is the column. */
+INLINE winner k0_row_winner(const float *row, ptrdiff_t left, int n, int inner)
+{
+    const ivec first = ivec_ramp(left, STRIDE_W), zero = ivec_splat(0);
+    winner best = {k0_tap(row, left, 0, n, inner), inner ? first : ivec_select(ivec_less(first, zero), zero, first)};
+    best.value = vec_larger(vec_splat(-3.4028235e+38f), best.value);
     UNROLL
-    for (ptrdiff_t j = 0; j < channels; j++) {
-        vec_store_n(y + j * OUT_CHANNEL, best[j].value, n);
-        ivec_store_n(indices + j * INDEX_CHANNEL, winning_cells(best[j], 1, plane + j * PLANE, 0), n);
+    for (ptrdiff_t kx = 1; kx < KERNEL_W; kx++) {
+        challenge(&best, k0_tap(row, left, kx, n, inner), ivec_ramp(left + kx, STRIDE_W));
+    }
+    return best;
+}
+
+/* TILE windows, from row oy down. The nearest cell stands in for one outside the image, which changes no winner.
+ * plane is the number of the plane's first cell. */
+INLINE void k0_strip(const float *restrict x, float *restrict y, int32_t *restrict indices, ivec plane, ptrdiff_t oy,
+    ptrdiff_t ox, int n, int inner)
+{
+    winner rows[SPAN];
+    UNROLL
+    for (ptrdiff_t i = 0; i < SPAN; i++) {
+        const ptrdiff_t iy = greater(0, lesser(oy * STRIDE_H - PAD_TOP + i, IN_H - 1));
+        rows[i] = k0_row_winner(x + iy * IN_ROW, ox * STRIDE_W - PAD_LEFT, n, inner);
+        rows[i].index = ivec_add(rows[i].index, ivec_splat((int32_t)(iy * IN_W)));
+
+        const ptrdiff_t top = i + 1 - KERNEL_H, r = top / STRIDE_H; /* of the window that ends here, if one does */
+        if (top < 0 || top % STRIDE_H || oy + r >= OUT_H)
+            continue;
+        winner best = rows[top];
+        UNROLL
+        for (ptrdiff_t ky = 1; ky < KERNEL_H; ky++)
+            challenge(&best, rows[top + ky].value, rows[top + ky].index);
+        const ivec cells = ivec_select(vec_greater(best.value, vec_splat(-3.4028235e+38f)), ivec_add(plane, best.index),
+            ivec_splat(-1));
+        vec_store_n(y + (oy + r) * OUT_ROW + ox * OUT_PIXEL, best.value, n);
+        ivec_store_n(indices + (oy + r) * INDEX_ROW + ox * INDEX_PIXEL, cells, n);
     }
 }
 
-STEP void maxpool2x2s2_1x16x26x26_indexed_pool(const float *x, float *y, int32_t *indices, range units)
+STEP void maxpool2x2s2_1x16x26x26_indexed_strips(const float *x, float *y, int32_t *indices, range units)
 {
     for (ptrdiff_t unit = units.first; unit < units.last; unit++) {
-        const ptrdiff_t n = unit / OUT_H / TILES, c = unit / OUT_H % TILES * TILE, oy = unit % OUT_H;
-        for (ptrdiff_t ox = 0; ox < OUT_W; ox += LANES) {
-            const float *image = x + n * IN_IMAGE + c * IN_CHANNEL;
-            float *values = y + n * OUT_IMAGE + c * OUT_CHANNEL + oy * OUT_ROW + ox * OUT_PIXEL;
-            int32_t *cells = indices + n * INDEX_IMAGE + c * INDEX_CHANNEL + oy * INDEX_ROW + ox * INDEX_PIXEL;
-            const ptrdiff_t plane = (n * IN_C + c) * PLANE;
-            const ptrdiff_t top = oy * STRIDE_H - PAD_TOP, left = ox * STRIDE_W - PAD_LEFT;
-            k0_tile(image, values, cells, plane, top, left, TILE, lane_count(OUT_W - ox));
-        }
+        const ptrdiff_t n = unit / BANDS / IN_C, c = unit / BANDS % IN_C, oy = unit % BANDS * TILE;
+        const float *image = x + n * IN_IMAGE + c * IN_CHANNEL;
+        float *values = y + n * OUT_IMAGE + c * OUT_CHANNEL;
+        int32_t *cells = indices + n * INDEX_IMAGE + c * INDEX_CHANNEL;
+        const ivec plane = ivec_ramp((n * IN_C + c) * PLANE, 0);
+        for (ptrdiff_t ox = 0; ox < 24; ox += LANES)
+            k0_strip(image, values, cells, plane, oy, ox, LANES, 1);
+        k0_strip(image, values, cells, plane, oy, 24, 2, 0);
     }
 }
 
@@ -393,7 +377,6 @@ STEP void maxpool2x2s2_1x16x26x26_indexed_pool(const float *x, float *y, int32_t
 #undef IN_CHANNEL
 #undef IN_ROW
 #undef OUT_H
-#undef OUT_W
 #undef OUT_IMAGE
 #undef OUT_CHANNEL
 #undef OUT_ROW
@@ -406,23 +389,21 @@ STEP void maxpool2x2s2_1x16x26x26_indexed_pool(const float *x, float *y, int32_t
 #undef KERNEL_W
 #undef STRIDE_H
 #undef STRIDE_W
-#undef DILATION_H
-#undef DILATION_W
 #undef PAD_TOP
 #undef PAD_LEFT
 #undef PLANE
 #undef TILE
-#undef TILES
-#undef VECTORS
+#undef SPAN
+#undef BANDS
 
 /* ---------------------------------------------------------------------------------------------------------------
  * scatter_add_1x16x52x52
  * scatter by index into 16 planes of 2704 cells, 1 at a time
  * ------------------------------------------------------------------------------------------------------------- */
 
-#define CELLS 2704
-#define OUTPUTS 676
-#define GROUP 1
+#define CELLS 2704                 /* floats in a plane of dx */
+#define OUTPUTS 676                /* floats in a plane of dy */
+#define GROUP 1                    /* planes in a unit */
 
 /* Scatters into neighbouring planes. The pointers are those of the first, whose cells are numbered from start.
  * Less that start and unsigned, index -1 lies past the end of any plane. */
@@ -458,9 +439,9 @@ STEP void scatter_add_1x16x52x52(const float *dy, const int32_t *indices, float 
  * scatter by index into 16 planes of 2704 cells, 1 at a time
  * ------------------------------------------------------------------------------------------------------------- */
 
-#define CELLS 2704
-#define OUTPUTS 676
-#define GROUP 1
+#define CELLS 2704                 /* floats in a plane of dx */
+#define OUTPUTS 676                /* floats in a plane of dy */
+#define GROUP 1                    /* planes in a unit */
 
 /* Zeroes cells first up to last of each plane. */
 INLINE void k2_clear(float *dx, ptrdiff_t planes, ptrdiff_t first, ptrdiff_t last)
@@ -505,7 +486,7 @@ void kernel_run_portable(const float *input0, float *output0, int32_t *output1, 
     const team_t team = {member, size};
 
     /* darknet.maxpool(size=2, stride=2, return_indices=True): 1x16x52x52 -> 1x16x26x26 */
-    maxpool2x2s2_1x16x26x26_indexed_pool(input0, output0, output1, share(104, team));
+    maxpool2x2s2_1x16x26x26_indexed_strips(input0, output0, output1, share(64, team));
 }
 
 /* Whether this thread's part of the indices has one that the pooling could not have given. */

@@ -233,31 +233,20 @@ static inline vec vec_max(vec a, vec b) { return _mm256_or_ps(vec_larger(a, b), 
 typedef struct {
     float *data;
     ptrdiff_t height, row_floats, planes, plane_floats;
-    ptrdiff_t unit_rows; /* its writer computes this many rows at a time */
-    ptrdiff_t image, top, end;
+    ptrdiff_t unit_rows;           /* its writer computes this many rows at a time */
+    ptrdiff_t extent, stride, pad; /* the window that its reader slides down it */
+    ptrdiff_t image, top, end;     /* what it holds now */
 } band;
-
-/* The input rows that a window reads for these output rows, padding included. */
-static inline range rows_read(range rows, ptrdiff_t extent, ptrdiff_t stride, ptrdiff_t pad)
-{
-    return rows.first < rows.last ? (range){rows.first * stride - pad, (rows.last - 1) * stride - pad + extent} : rows;
-}
-
-/* The units that compute these rows of image n. */
-static inline range units_for(range rows, ptrdiff_t n, ptrdiff_t height, ptrdiff_t unit_rows)
-{
-    const ptrdiff_t before = n * ((height + unit_rows - 1) / unit_rows), count = (rows.last - rows.first + unit_rows - 1) / unit_rows;
-    return (range){before + rows.first / unit_rows, before + rows.first / unit_rows + count};
-}
 
 static inline ptrdiff_t lesser(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 static inline ptrdiff_t greater(ptrdiff_t a, ptrdiff_t b) { return a > b ? a : b; }
 
-/* Moves the band down to the wanted rows of image n, keeping those that it has. Returns the rows still to compute. */
-static range slide(band *b, ptrdiff_t n, range wanted)
+/* Moves the band down to what its reader needs for these rows of image n. Returns the rows that it still lacks. */
+static range slide(band *b, ptrdiff_t n, range reader_rows)
 {
-    const ptrdiff_t first = greater(wanted.first, 0), last = lesser(wanted.last, b->height);
-    if (first >= last || (n == b->image && last <= b->end))
+    const ptrdiff_t first = greater(0, reader_rows.first * b->stride - b->pad);
+    const ptrdiff_t last = lesser(b->height, (reader_rows.last - 1) * b->stride - b->pad + b->extent);
+    if (reader_rows.first >= reader_rows.last || first >= last || (n == b->image && last <= b->end))
         return (range){0, 0};
     if (n != b->image || first >= b->end) {
         b->image = n;
@@ -272,8 +261,15 @@ static range slide(band *b, ptrdiff_t n, range wanted)
     return missing;
 }
 
+/* The units of its writer that compute these rows of the band. */
+static inline range units_for(const band *b, range rows)
+{
+    const ptrdiff_t before = b->image * ((b->height + b->unit_rows - 1) / b->unit_rows);
+    return (range){before + rows.first / b->unit_rows, before + (rows.last + b->unit_rows - 1) / b->unit_rows};
+}
+
 /* Where row 0 would be, so that steps address a band as if it were the whole image. */
-static inline float *origin(const band *b) { return displaced(b->data, -b->top * b->row_floats); }
+static inline float *row_zero(const band *b) { return displaced(b->data, -b->top * b->row_floats); }
 
 typedef uint32_t vec_bits __attribute__((vector_size(sizeof(vec))));
 static inline vec vec_abs(vec x) { return (vec)((vec_bits)x & 0x7fffffffu); }
@@ -297,11 +293,11 @@ static inline float_mode flush_subnormals(void)
 #if defined(__x86_64__)
     uint32_t before;
     __asm__ volatile("stmxcsr %0" : "=m"(before));
-    restore_float_mode(before | 0x8040);
+    restore_float_mode(before | 1 << 15 | 1 << 6); /* flush to zero, denormals are zero */
 #elif defined(__aarch64__)
     float_mode before;
     __asm__ volatile("mrs %0, fpcr" : "=r"(before));
-    restore_float_mode(before | 1 << 24);
+    restore_float_mode(before | 1 << 24); /* flush to zero */
 #else
     const float_mode before = 0;
 #endif
@@ -349,6 +345,8 @@ static void pack_row(float *row, ptrdiff_t width, const float *values, ptrdiff_t
     for (ptrdiff_t i = 0; i < width; i++)
         row[i] = values && i < count ? values[i * stride] : 0.0f;
 }
+
+static inline vec vec_scale_add(float factor, vec x, vec sum) { return vec_fma(vec_splat(factor), x, sum); }
 
 INLINE void store_lane_by_lane(float *p, ptrdiff_t stride, vec v, int n)
 {
@@ -405,28 +403,31 @@ INLINE vec vec_load_or(const float *p, ptrdiff_t step, int n, float fill)
 
 /* ---------------------------------------------------------------------------------------------------------------
  * conv1x1_1x64x112x112_direct
- * direct, vectors along channels, tiles of 6 pixels by 16 channels, bands of 1 rows
+ * direct, vectors along channels, tiles of 6 pixels by 16 channels, bands of 1 row
+ *
+ * A tile keeps its sums in registers. For each term it loads a few vectors, splats a few scalars and multiplies
+ * every vector by every scalar. A 1x1 convolution sees all of its pixels as one long row.
  * ------------------------------------------------------------------------------------------------------------- */
 
-#define IN_IMAGE 0
-#define IN_CHANNEL 1
-#define IN_ROW 1792
-#define IN_PIXEL 16
-#define OUT_C 64
-#define OUT_IMAGE 0
-#define OUT_CHANNEL 1
-#define OUT_ROW 7168
-#define OUT_PIXEL 64
+#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
+#define IN_CHANNEL 1               /* floats between channels of the input */
+#define IN_ROW 1792                /* floats between rows of the input */
+#define IN_PIXEL 16                /* floats between pixels of the input */
+#define OUT_C 64                   /* channels of the output */
+#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
+#define OUT_CHANNEL 1              /* floats between channels of the output */
+#define OUT_ROW 7168               /* floats between rows of the output */
+#define OUT_PIXEL 64               /* floats between pixels of the output */
 #define STRIDE_H 1
-#define GROUP_IN 16
-#define GROUP_OUT 64
-#define STRIPS 112
-#define BAND 1
-#define ROW_TILES 19
-#define WIDE_TILES 17
-#define PANELS 4
-#define PANEL_C 16
-#define PANEL_FLOATS 272
+#define GROUP_IN 16                /* input channels in a group */
+#define GROUP_OUT 64               /* output channels in a group */
+#define STRIPS 112                 /* units in an image */
+#define BAND 1                     /* units that share one pass over the weights */
+#define ROW_TILES 19               /* tiles across a row */
+#define WIDE_TILES 17              /* how many of them have the full width */
+#define PANELS 4                   /* panels of output channels */
+#define PANEL_C 16                 /* output channels in a full panel */
+#define PANEL_FLOATS 272           /* packed floats for a full panel */
 
 /* A position in the output. */
 typedef struct { float *y; } k0_cursor;
@@ -473,7 +474,7 @@ static inline void k0_tile_6x16(const float *x, const float *w, k0_cursor out)
     vec acc3_0 = vec_load(w), acc3_1 = vec_load(w + LANES);
     vec acc4_0 = vec_load(w), acc4_1 = vec_load(w + LANES);
     vec acc5_0 = vec_load(w), acc5_1 = vec_load(w + LANES);
-    w += 16;
+    w += PANEL_C;
     for (ptrdiff_t ic = 0; ic < GROUP_IN; ic++) {
         const float *in = x + ic * IN_CHANNEL;
         const vec v0 = vec_load(w);
@@ -496,7 +497,7 @@ static inline void k0_tile_6x16(const float *x, const float *w, k0_cursor out)
         const vec s5 = vec_splat(in[5 * IN_PIXEL]);
         acc5_0 = vec_fma(s5, v0, acc5_0);
         acc5_1 = vec_fma(s5, v1, acc5_1);
-        w += 16;
+        w += PANEL_C;
     }
     k0_finish(out, 0, 0, 0, acc0_0, LANES);
     k0_finish(out, 8, 0, 0, acc0_1, LANES);
@@ -520,7 +521,7 @@ static inline void k0_tile_5x16(const float *x, const float *w, k0_cursor out)
     vec acc2_0 = vec_load(w), acc2_1 = vec_load(w + LANES);
     vec acc3_0 = vec_load(w), acc3_1 = vec_load(w + LANES);
     vec acc4_0 = vec_load(w), acc4_1 = vec_load(w + LANES);
-    w += 16;
+    w += PANEL_C;
     for (ptrdiff_t ic = 0; ic < GROUP_IN; ic++) {
         const float *in = x + ic * IN_CHANNEL;
         const vec v0 = vec_load(w);
@@ -540,7 +541,7 @@ static inline void k0_tile_5x16(const float *x, const float *w, k0_cursor out)
         const vec s4 = vec_splat(in[4 * IN_PIXEL]);
         acc4_0 = vec_fma(s4, v0, acc4_0);
         acc4_1 = vec_fma(s4, v1, acc4_1);
-        w += 16;
+        w += PANEL_C;
     }
     k0_finish(out, 0, 0, 0, acc0_0, LANES);
     k0_finish(out, 8, 0, 0, acc0_1, LANES);
@@ -604,28 +605,31 @@ STEP void conv1x1_1x64x112x112_direct(const float *x, float *y, const float *pac
 /* ---------------------------------------------------------------------------------------------------------------
  * maxpool2x2s2_1x64x56x56_sliding
  * sliding window, vectors along channels, tiles of 2 rows, 8 vectors of channels at a time
+ *
+ * A tile is a column of outputs, one vector wide. It takes the window's columns in turn and loads each input row
+ * once for all the outputs that read it. Tiles at the top and bottom leave out the rows that lie in the padding.
  * ------------------------------------------------------------------------------------------------------------- */
 
-#define IN_C 64
-#define IN_IMAGE 0
-#define IN_CHANNEL 1
-#define IN_ROW 7168
-#define IN_PIXEL 64
-#define OUT_W 56
-#define OUT_IMAGE 0
-#define OUT_CHANNEL 1
-#define OUT_ROW 3584
-#define OUT_PIXEL 64
+#define IN_C 64                    /* channels of the input */
+#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
+#define IN_CHANNEL 1               /* floats between channels of the input */
+#define IN_ROW 7168                /* floats between rows of the input */
+#define IN_PIXEL 64                /* floats between pixels of the input */
+#define OUT_W 56                   /* columns of the output */
+#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
+#define OUT_CHANNEL 1              /* floats between channels of the output */
+#define OUT_ROW 3584               /* floats between rows of the output */
+#define OUT_PIXEL 64               /* floats between pixels of the output */
 #define KERNEL_W 2
 #define STRIDE_H 2
 #define STRIDE_W 2
 #define DILATION_W 1
 #define PAD_TOP 0
 #define PAD_LEFT 0
-#define TILE_H 2
-#define ROW_GROUPS 28
-#define BLOCKS 1
-#define BLOCK_C 64
+#define TILE_H 2                   /* output rows in a tile */
+#define ROW_GROUPS 28              /* groups of output rows in an image */
+#define BLOCKS 1                   /* blocks of channels */
+#define BLOCK_C 64                 /* channels in a block */
 
 /* A position in the output. */
 typedef struct { float *y; } k1_cursor;
@@ -643,8 +647,8 @@ INLINE void k1_finish(k1_cursor at, ptrdiff_t oc, ptrdiff_t oy, ptrdiff_t ox, ve
     vec_store_n(at.y, sum, lanes);
 }
 
-/* 2 outputs, one above the other, from the 4 input rows that they have inside the image. */
-static inline void k1_tile0(const float *x, ptrdiff_t left, k1_cursor out)
+/* A column of 2 outputs, from 4 input rows inside the image. */
+static inline void k1_tile(const float *x, ptrdiff_t left, k1_cursor out)
 {
     const vec none = vec_splat(-INFINITY);
     vec row0 = none, row1 = none, row2 = none, row3 = none;
@@ -653,11 +657,11 @@ static inline void k1_tile0(const float *x, ptrdiff_t left, k1_cursor out)
         const float *in = displaced(x, ix * IN_PIXEL);
         const vec in0 = vec_load(in);
         row0 = kx ? vec_max(row0, in0) : in0;
-        const vec in1 = vec_load(displaced(in, 1 * IN_ROW));
+        const vec in1 = vec_load(in + 1 * IN_ROW);
         row1 = kx ? vec_max(row1, in1) : in1;
-        const vec in2 = vec_load(displaced(in, 2 * IN_ROW));
+        const vec in2 = vec_load(in + 2 * IN_ROW);
         row2 = kx ? vec_max(row2, in2) : in2;
-        const vec in3 = vec_load(displaced(in, 3 * IN_ROW));
+        const vec in3 = vec_load(in + 3 * IN_ROW);
         row3 = kx ? vec_max(row3, in3) : in3;
     }
     const vec rows0_1 = vec_max(row0, row1);
@@ -678,7 +682,7 @@ STEP void maxpool2x2s2_1x64x56x56_sliding(const float *x, float *y, range units)
                 for (ptrdiff_t c = block * BLOCK_C; c < lesser(IN_C, (block + 1) * BLOCK_C); c += LANES) {
                     const float *in = displaced(x, n * IN_IMAGE + c * IN_CHANNEL + top * IN_ROW);
                     const k1_cursor out = k1_move((k1_cursor){y}, n, c, oy, ox);
-                    k1_tile0(in, left, out);
+                    k1_tile(in, left, out);
                 }
             }
     }
@@ -718,13 +722,15 @@ STEP void maxpool2x2s2_1x64x56x56_sliding(const float *x, float *y, range units)
 #define ROUND_STEP 64
 #define OUT_STEP 1
 
+/* The terms are scaled down, exactly, so that their sum cannot overflow. */
 INLINE void k2_fold(vec acc[VECTORS], const float *x, int floats)
 {
     UNROLL
     for (int j = 0; j < VECTORS; j++) {
         const int n = lane_count(floats - j * LANES);
         if (n)
-            acc[j] = vec_add(acc[j], vec_load_or(x + (ptrdiff_t)j * LANES * SPACING, SPACING, n, 0.0f));
+            acc[j] = vec_scale_add(0.00024414062f, vec_load_or(x + (ptrdiff_t)j * LANES * SPACING, SPACING, n, 0.0f),
+                acc[j]);
     }
 }
 
@@ -749,7 +755,7 @@ INLINE void k2_tile(const float *x, float *y, int results)
     for (int j = 0; j < VECTORS; j++) {
         const int n = lane_count(results - j * LANES);
         if (n)
-            vec_store_every(y + (ptrdiff_t)j * LANES * OUT_STEP, OUT_STEP, vec_div(acc[j], vec_splat(3136.0f)), n);
+            vec_store_every(y + (ptrdiff_t)j * LANES * OUT_STEP, OUT_STEP, vec_div(acc[j], vec_splat(0.765625f)), n);
     }
 }
 
@@ -776,24 +782,25 @@ STEP void mean_1x64x1x1_reduce_across(const float *x, float *y, range units)
 
 /* ---------------------------------------------------------------------------------------------------------------
  * conv1x1_1x10x1x1_direct
- * direct, vectors along channels, tiles of 1 pixels by 10 channels, bands of 1 tiles
+ * direct, vectors along channels, tiles of 1 pixel by 10 channels, bands of 1 tile
  * ------------------------------------------------------------------------------------------------------------- */
 
-#define IN_IMAGE 0
-#define IN_CHANNEL 1
-#define IN_PIXEL 0
-#define OUT_C 10
-#define OUT_IMAGE 0
-#define OUT_CHANNEL 1
-#define OUT_ROW 0
-#define OUT_PIXEL 0
-#define GROUP_IN 64
-#define GROUP_OUT 10
-#define STRIPS 1
-#define BAND 1
-#define PANELS 1
-#define PANEL_C 16
-#define PANEL_FLOATS 1040
+#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
+#define IN_CHANNEL 1               /* floats between channels of the input */
+#define IN_PIXEL 0                 /* floats between pixels of the input, which has just one */
+#define OUT_C 10                   /* channels of the output */
+#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
+#define OUT_CHANNEL 1              /* floats between channels of the output */
+#define OUT_ROW 0                  /* floats between rows of the output, which has just one */
+#define OUT_PIXEL 0                /* floats between pixels of the output, which has just one */
+#define GROUP_IN 64                /* input channels in a group */
+#define GROUP_OUT 10               /* output channels in a group */
+#define CHUNK 22                   /* terms or channels that are summed in registers */
+#define STRIPS 1                   /* units in an image */
+#define BAND 1                     /* units that share one pass over the weights */
+#define PANELS 1                   /* panels of output channels */
+#define PANEL_C 16                 /* output channels in a full panel */
+#define PANEL_FLOATS 1040          /* packed floats for a full panel */
 
 /* A position in the output. */
 typedef struct { float *y; } k3_cursor;
@@ -819,32 +826,41 @@ static void conv1x1_1x10x1x1_direct_pack(const float *weight, const float *bias,
         const ptrdiff_t width = (channels + LANES - 1) / LANES * LANES;
         pack_row(packed, width, bias ? bias + oc : NULL, channels, 1);
         packed += width;
-        for (ptrdiff_t ic = 0; ic < GROUP_IN; ic++) {
-            pack_row(packed, width, weight + oc * GROUP_IN + ic, channels, GROUP_IN);
-            packed += width;
-        }
+        for (ptrdiff_t chunk = 0; chunk < GROUP_IN; chunk += CHUNK)
+            for (ptrdiff_t ic = chunk; ic < lesser(chunk + CHUNK, GROUP_IN); ic++) {
+                pack_row(packed, width, weight + oc * GROUP_IN + ic, channels, GROUP_IN);
+                packed += width;
+            }
     }
 }
 
-/* 1 pixels by 10 channels. */
+/* 1 pixel by 10 channels. */
 static inline void k3_tile_1x10(const float *x, const float *w, k3_cursor out)
 {
-    vec acc0_0 = vec_load(w), acc0_1 = vec_load(w + LANES);
-    w += 16;
-    for (ptrdiff_t ic = 0; ic < GROUP_IN; ic++) {
-        const float *in = x + ic * IN_CHANNEL;
-        const vec v0 = vec_load(w);
-        const vec v1 = vec_load(w + LANES);
-        const vec s0 = vec_splat(in[0 * IN_PIXEL]);
-        acc0_0 = vec_fma(s0, v0, acc0_0);
-        acc0_1 = vec_fma(s0, v1, acc0_1);
-        w += 16;
+    vec total[1][2]; /* summing by chunks keeps the rounding error small */
+    for (int s = 0; s < 1; s++)
+        for (int v = 0; v < 2; v++)
+            total[s][v] = vec_load(w + v * LANES);
+    w += PANEL_C;
+    for (ptrdiff_t chunk = 0; chunk < GROUP_IN; chunk += CHUNK) {
+        vec acc0_0 = vec_zero(), acc0_1 = vec_zero();
+        for (ptrdiff_t ic = chunk; ic < lesser(chunk + CHUNK, GROUP_IN); ic++) {
+            const float *in = x + ic * IN_CHANNEL;
+            const vec v0 = vec_load(w);
+            const vec v1 = vec_load(w + LANES);
+            const vec s0 = vec_splat(in[0 * IN_PIXEL]);
+            acc0_0 = vec_fma(s0, v0, acc0_0);
+            acc0_1 = vec_fma(s0, v1, acc0_1);
+            w += PANEL_C;
+        }
+        total[0][0] = vec_add(total[0][0], acc0_0);
+        total[0][1] = vec_add(total[0][1], acc0_1);
     }
-    k3_finish(out, 0, 0, 0, acc0_0, LANES);
-    k3_finish(out, 8, 0, 0, acc0_1, 2);
+    k3_finish(out, 0, 0, 0, total[0][0], LANES);
+    k3_finish(out, 8, 0, 0, total[0][1], 2);
 }
 
-INLINE ptrdiff_t k3_tile_start(ptrdiff_t tile) { return tile * 1; }
+INLINE ptrdiff_t k3_tile_start(ptrdiff_t tile) { return tile; }
 
 /* A unit is one tile of pixels. Each panel of weights serves a band of units before the next is read. */
 STEP void conv1x1_1x10x1x1_direct(const float *x, float *y, const float *packed, range units)
@@ -876,6 +892,7 @@ STEP void conv1x1_1x10x1x1_direct(const float *x, float *y, const float *packed,
 #undef OUT_PIXEL
 #undef GROUP_IN
 #undef GROUP_OUT
+#undef CHUNK
 #undef STRIPS
 #undef BAND
 #undef PANELS
@@ -896,20 +913,25 @@ void kernel_run_avx2(const float *packed, const float *input0, float *output0, f
     float *const scratch = arena + 200768 + (ptrdiff_t)member * 28672; /* this thread's own */
     const float_mode callers_mode = flush_subnormals();
 
-    /* 2 steps take turns on 2 rows, so that the tensors between them stay in cache. */
+    /* 2 steps take turns on a few rows, so that the tensors between them stay in cache. */
     {
-        band band0 = {.data = scratch, .height = 112, .unit_rows = 1, .image = -1,
-            .row_floats = 7168, .planes = 1, .plane_floats = 28672};
-        const range mine = share(28, team);
+        band band0 = {
+            .data = scratch, .height = 112, .unit_rows = 1, .image = -1,
+            .row_floats = 7168, .planes = 1, .plane_floats = 28672,
+            .extent = 2, .stride = 2, .pad = 0,
+        };
+        const ptrdiff_t images = 1, height = 56, unit_rows = 2, turn_rows = 2;
+        const ptrdiff_t image_units = (height + unit_rows - 1) / unit_rows;
+        const range mine = share(images * image_units, team);
         for (ptrdiff_t unit = mine.first, count; unit < mine.last; unit += count) {
-            const ptrdiff_t n = unit / 28, first = unit % 28;
-            count = lesser(1, lesser(28 - first, mine.last - unit));
-            const range rows1 = {first * 2, lesser(56, (first + count) * 2)};
-            const range rows0 = slide(&band0, n, rows_read(rows1, 2, 2, 0));
+            const ptrdiff_t n = unit / image_units, first = unit % image_units;
+            count = lesser(turn_rows / unit_rows, lesser(image_units - first, mine.last - unit));
+            const range rows1 = {first * unit_rows, lesser(height, (first + count) * unit_rows)};
+            const range rows0 = slide(&band0, n, rows1);
             /* 0: Conv2d(16, 64, 1, activation='relu'): 1x16x112x112 -> 1x64x112x112 */
-            conv1x1_1x64x112x112_direct(input0, origin(&band0), packed, units_for(rows0, n, 112, 1));
+            conv1x1_1x64x112x112_direct(input0, row_zero(&band0), packed, units_for(&band0, rows0));
             /* 1: MaxPool2d(2): 1x64x112x112 -> 1x64x56x56 */
-            maxpool2x2s2_1x64x56x56_sliding(origin(&band0), arena, units_for(rows1, n, 56, 2));
+            maxpool2x2s2_1x64x56x56_sliding(row_zero(&band0), arena, (range){unit, unit + count});
         }
     }
     wait_for(team);

@@ -76,6 +76,8 @@ def single_steps() -> dict[str, Plan]:
         "channel_max_along": layer(depth_pool, (1, 64, 26, 26), layout="NHWC").plan,
         "columns": layer(lg.Conv2d(3, 32, 3, padding=1), (1, 3, 224, 224), layout="NHWC").plan,
         "gather": backward(layer(lg.MaxPool2d(2, return_indices=True), (1, 32, 56, 56), layout="NHWC")),
+        "indexed_pool": layer(lg.MaxPool2d(3, stride=2, return_indices=True), (1, 16, 28, 28), layout="NHWC").plan,
+        "indexed_strips": layer(lg.MaxPool2d(3, stride=1, return_indices=True), (1, 16, 28, 28), layout="NHWC").plan,
         "matmul": operation(ops.MatMul(), (4, 48, 32), (4, 32, 48)),
         "merging": backward(layer(lg.MaxPool2d(13, stride=1, padding=6, return_indices=True), (1, 32, 19, 19))),
         "paired": layer(lg.Conv2d(256, 256, 1), (1, 256, 28, 28), "avx512", "NHWC").plan,

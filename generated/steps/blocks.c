@@ -6,9 +6,9 @@
 #define STRIP 64
 #define WIDTH 64
 #define BLOCK 8
-#define IN_ROW 784
+#define IN_ROW 784                 /* floats between rows of the input */
 #define IN_STEP 1
-#define OUT_ROW 64
+#define OUT_ROW 64                 /* floats between rows of the output */
 
 /* WIDTH rows of length floats. The last block across overlaps the one before it. */
 INLINE void matrix(const float *x, float *y, ptrdiff_t length)
@@ -19,9 +19,11 @@ INLINE void matrix(const float *x, float *y, ptrdiff_t length)
             const ptrdiff_t j = lesser(across, WIDTH - BLOCK);
             ptrdiff_t i = strip;
             for (; i + LANES <= end; i += LANES)
-                transpose_block(x + j * IN_ROW + i * IN_STEP, IN_ROW, IN_STEP, y + i * OUT_ROW + j, OUT_ROW, BLOCK, LANES);
+                transpose_block(x + j * IN_ROW + i * IN_STEP, IN_ROW, IN_STEP, y + i * OUT_ROW + j, OUT_ROW, BLOCK,
+                    LANES);
             if (i < end)
-                transpose_block(x + j * IN_ROW + i * IN_STEP, IN_ROW, IN_STEP, y + i * OUT_ROW + j, OUT_ROW, BLOCK, (int)(end - i));
+                transpose_block(x + j * IN_ROW + i * IN_STEP, IN_ROW, IN_STEP, y + i * OUT_ROW + j, OUT_ROW, BLOCK,
+                    (int)(end - i));
         }
     }
 }

@@ -3,12 +3,12 @@
  * the largest of 64 channels into 2, on transposed blocks
  * ------------------------------------------------------------------------------------------------------------- */
 
-#define IN_C 64
+#define IN_C 64                    /* channels of the input */
 #define IN_STEP 64
-#define OUT_C 2
-#define OUT_CHANNEL 676
+#define OUT_C 2                    /* channels of the output */
+#define OUT_CHANNEL 676            /* floats between channels of the output */
 #define OUT_STEP 1
-#define CHUNK 8
+#define CHUNK 8                    /* terms or channels that are summed in registers */
 
 /* Takes in count channels of n pixels, from channel c on. */
 INLINE void block(winner best[OUT_C], const float *x, int32_t c, int count, int n)

@@ -1,44 +1,47 @@
 /* ---------------------------------------------------------------------------------------------------------------
  * conv3x3_1x32x224x224_columns
  * Winograd F(6, 3) down the columns, vectors along channels, tiles of 6 pixels by 16 channels
+ *
+ * Down a column, Winograd's minimal filtering gives TILE_H outputs from POINTS products. Across a row the sum is
+ * direct. The input transform runs along whole rows, so it fills its vectors however few channels there are.
  * ------------------------------------------------------------------------------------------------------------- */
 
-#define IN_C 3
-#define IN_H 224
-#define IN_W 224
-#define IN_IMAGE 0
-#define IN_CHANNEL 1
-#define IN_ROW 672
-#define IN_PIXEL 3
-#define OUT_C 32
-#define OUT_H 224
-#define OUT_W 224
-#define OUT_IMAGE 0
-#define OUT_CHANNEL 1
-#define OUT_ROW 7168
-#define OUT_PIXEL 32
+#define IN_C 3                     /* channels of the input */
+#define IN_H 224                   /* rows of the input */
+#define IN_W 224                   /* columns of the input */
+#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
+#define IN_CHANNEL 1               /* floats between channels of the input */
+#define IN_ROW 672                 /* floats between rows of the input */
+#define IN_PIXEL 3                 /* floats between pixels of the input */
+#define OUT_C 32                   /* channels of the output */
+#define OUT_H 224                  /* rows of the output */
+#define OUT_W 224                  /* columns of the output */
+#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
+#define OUT_CHANNEL 1              /* floats between channels of the output */
+#define OUT_ROW 7168               /* floats between rows of the output */
+#define OUT_PIXEL 32               /* floats between pixels of the output */
 #define KERNEL_H 3
 #define KERNEL_W 3
 #define STRIDE_W 1
 #define DILATION_W 1
 #define PAD_TOP 1
 #define PAD_LEFT 1
-#define STAGED_W 230
-#define STAGED_CHANNEL 1
-#define STAGED_ROW 696
-#define STAGED_PIXEL 3
-#define GROUP_IN 3
-#define GROUP_OUT 32
-#define STRIPS 38
-#define BAND 38
-#define ROW_TILES 38
-#define WIDE_TILES 34
-#define PANELS 2
-#define PANEL_C 16
-#define PANEL_FLOATS 1168
-#define TILE_H 6
-#define POINTS 8
-#define PLAIN_WEIGHTS 2336
+#define STAGED_W 230               /* columns of the staged input */
+#define STAGED_CHANNEL 1           /* floats between channels of the staged input */
+#define STAGED_ROW 696             /* floats between rows of the staged input */
+#define STAGED_PIXEL 3             /* floats between pixels of the staged input */
+#define GROUP_IN 3                 /* input channels in a group */
+#define GROUP_OUT 32               /* output channels in a group */
+#define STRIPS 38                  /* units in an image */
+#define BAND 38                    /* tiles whose input is transformed together */
+#define ROW_TILES 38               /* tiles across a row */
+#define WIDE_TILES 34              /* how many of them have the full width */
+#define PANELS 2                   /* panels of output channels */
+#define PANEL_C 16                 /* output channels in a full panel */
+#define PANEL_FLOATS 1168          /* packed floats for a full panel */
+#define TILE_H 6                   /* output rows in a tile */
+#define POINTS 8                   /* products down a column of a tile */
+#define PLAIN_WEIGHTS 2336         /* where the untransformed weights start */
 
 /* A position in the output. */
 typedef struct { float *y; } cursor;
@@ -56,7 +59,7 @@ INLINE void finish(cursor at, ptrdiff_t oc, ptrdiff_t oy, ptrdiff_t ox, vec sum,
     vec_store_n(at.y, sum, lanes);
 }
 
-/* F(6, 3) at the points 1, -1, 0.5, -0.5, 2, -2, 0.0 and infinity. */
+/* F(6, 3) at the points 1, -1, 0.5, -0.5, 2, -2, 0.0 and infinity. A row of factors takes a filter to one point. */
 static const float tap_factors[8][3] = {
     {-0.22222222f, -0.22222222f, -0.22222222f},
     {-0.22222222f, 0.22222222f, -0.22222222f},
@@ -64,10 +67,11 @@ static const float tap_factors[8][3] = {
     {0.7111111f, -0.35555556f, 0.17777778f},
     {0.011111111f, 0.022222223f, 0.044444446f},
     {0.011111111f, -0.022222223f, 0.044444446f},
-    {-1.0f, -0.0f, -0.0f},
+    {-1.0f, 0.0f, 0.0f},
     {0.0f, 0.0f, 1.0f},
 };
 
+/* From neighbouring inputs to their values at the points. Points a and -a share two halves. */
 INLINE void to_points(const vec d[8], vec t[8])
 {
     const vec low0 = vec_scale_add(-4.25f, d[3], vec_add(d[1], d[5]));
@@ -86,6 +90,7 @@ INLINE void to_points(const vec d[8], vec t[8])
     t[7] = vec_scale_add(-5.25f, d[5], vec_scale_add(5.25f, d[3], vec_sub(d[7], d[1])));
 }
 
+/* From the products at the points to neighbouring outputs. */
 INLINE void from_points(const vec d[8], vec t[6])
 {
     const vec sum0 = vec_add(d[0], d[1]);
@@ -131,7 +136,7 @@ static inline int tile_6x16(const float *x, const float *w, cursor out, ptrdiff_
 {
     const float *bias = w;
     vec products[6][2][POINTS], total = vec_zero();
-    w += 16;
+    w += PANEL_C;
     for (ptrdiff_t point = 0; point < POINTS; point++) {
         vec acc0_0 = vec_zero(), acc0_1 = vec_zero();
         vec acc1_0 = vec_zero(), acc1_1 = vec_zero();
@@ -162,7 +167,7 @@ static inline int tile_6x16(const float *x, const float *w, cursor out, ptrdiff_
                 const vec s5 = vec_splat(in[5 * STAGED_PIXEL]);
                 acc5_0 = vec_fma(s5, v0, acc5_0);
                 acc5_1 = vec_fma(s5, v1, acc5_1);
-                w += 16;
+                w += PANEL_C;
             }
         products[0][0][point] = acc0_0;
         products[0][1][point] = acc0_1;
@@ -198,7 +203,7 @@ static inline int tile_5x16(const float *x, const float *w, cursor out, ptrdiff_
 {
     const float *bias = w;
     vec products[5][2][POINTS], total = vec_zero();
-    w += 16;
+    w += PANEL_C;
     for (ptrdiff_t point = 0; point < POINTS; point++) {
         vec acc0_0 = vec_zero(), acc0_1 = vec_zero();
         vec acc1_0 = vec_zero(), acc1_1 = vec_zero();
@@ -225,7 +230,7 @@ static inline int tile_5x16(const float *x, const float *w, cursor out, ptrdiff_
                 const vec s4 = vec_splat(in[4 * STAGED_PIXEL]);
                 acc4_0 = vec_fma(s4, v0, acc4_0);
                 acc4_1 = vec_fma(s4, v1, acc4_1);
-                w += 16;
+                w += PANEL_C;
             }
         products[0][0][point] = acc0_0;
         products[0][1][point] = acc0_1;
@@ -258,7 +263,8 @@ static inline int tile_5x16(const float *x, const float *w, cursor out, ptrdiff_
 INLINE ptrdiff_t tile_start(ptrdiff_t tile) { return (tile * 5 + lesser(tile, WIDE_TILES)); }
 
 /* Transforms POINTS input rows from row top, count floats of each from float start. Around the image lie zeros. */
-static void transform_rows(const float *plane, ptrdiff_t top, ptrdiff_t start, ptrdiff_t length, ptrdiff_t count, float *staged)
+static void transform_rows(const float *plane, ptrdiff_t top, ptrdiff_t start, ptrdiff_t length, ptrdiff_t count,
+    float *staged)
 {
     const int interior = top >= 0 && top + POINTS <= IN_H;
     for (ptrdiff_t i = 0; i < count; i += LANES) {
@@ -266,7 +272,8 @@ static void transform_rows(const float *plane, ptrdiff_t top, ptrdiff_t start, p
         vec d[POINTS], points[POINTS];
         UNROLL for (ptrdiff_t row = 0; row < POINTS; row++) {
             const float *cells = displaced(plane, (top + row) * IN_ROW + start + i);
-            d[row] = interior || (top + row >= 0 && top + row < IN_H) ? vec_load_in(cells, inside, vec_zero()) : vec_zero();
+            d[row] = interior || (top + row >= 0 && top + row < IN_H) ? vec_load_in(cells, inside, vec_zero())
+                : vec_zero();
         }
         to_points(d, points);
         UNROLL for (ptrdiff_t point = 0; point < POINTS; point++)
@@ -288,7 +295,8 @@ static __attribute__((cold, noinline)) void redo_directly(const float *image, co
                     const ptrdiff_t iy = oy + term / KERNEL_W % KERNEL_H - PAD_TOP;
                     const ptrdiff_t ix = ox * STRIDE_W + term % KERNEL_W * DILATION_W - PAD_LEFT;
                     const int inside = iy >= 0 && iy < IN_H && ix >= 0 && ix < IN_W;
-                    sum += (double)weights[oc * terms + term] * (inside ? image[ic * IN_CHANNEL + iy * IN_ROW + ix * IN_PIXEL] : 0);
+                    sum += (double)weights[oc * terms
+                        + term] * (inside ? image[ic * IN_CHANNEL + iy * IN_ROW + ix * IN_PIXEL] : 0);
                 }
                 finish(result, oc, oy, ox, vec_splat((float)sum), 1);
             }
@@ -304,10 +312,10 @@ STEP void conv3x3_1x32x224x224_columns(const float *x, float *y, const float *pa
         for (ptrdiff_t first = 0; first < ROW_TILES; first += BAND) {
             const ptrdiff_t left = tile_start(first) * STRIDE_W - PAD_LEFT;
             transform_rows(image, oy - PAD_TOP, left * IN_C, IN_W * IN_C, STAGED_W * IN_C, scratch);
-            for (ptrdiff_t panel = 0; panel < PANELS; panel++) {
-                const ptrdiff_t oc = panel * PANEL_C;
-                const float *source = scratch, *w = packed + panel * PANEL_FLOATS;
-                for (ptrdiff_t tile = first; tile < lesser(ROW_TILES, first + BAND); tile++) {
+            for (ptrdiff_t tile = first; tile < lesser(ROW_TILES, first + BAND); tile++)
+                for (ptrdiff_t panel = 0; panel < PANELS; panel++) {
+                    const ptrdiff_t oc = panel * PANEL_C;
+                    const float *source = scratch, *w = packed + panel * PANEL_FLOATS;
                     const ptrdiff_t ox = tile_start(tile);
                     const float *in = source + (ox * STRIDE_W - PAD_LEFT - left) * STAGED_PIXEL;
                     const cursor out = move(result, 0, oc, oy, ox);
@@ -319,7 +327,6 @@ STEP void conv3x3_1x32x224x224_columns(const float *x, float *y, const float *pa
                     if (!finite)
                         redo_directly(image, packed + PLAIN_WEIGHTS, w, result, oc, oy, tile);
                 }
-            }
         }
     }
 }

@@ -4,26 +4,26 @@
  * ------------------------------------------------------------------------------------------------------------- */
 
 #define CHANNELS 32
-#define WIDTH 56
-#define OUT_H 28
-#define OUT_W 28
-#define CELLS 3136
-#define OUTPUTS 784
-#define GROUP 16
-#define GROUPS 2
+#define WIDTH 56                   /* columns of dx */
+#define OUT_H 28                   /* rows of dy */
+#define OUT_W 28                   /* columns of dy */
+#define CELLS 3136                 /* floats in a plane of dx */
+#define OUTPUTS 784                /* floats in a plane of dy */
+#define GROUP 32                   /* planes in a unit */
+#define GROUPS 1                   /* units in an image */
 #define KERNEL_H 2
 #define KERNEL_W 2
 #define STRIDE_H 2
 #define STRIDE_W 2
 #define PAD_TOP 0
 #define PAD_LEFT 0
-#define TILE 2
-#define TILE_H 4
-#define BLOCKS_H 28
-#define SPAN_H 2
-#define SPAN_W 1
-#define BACK_H 0
-#define BACK_W 0
+#define TILE 2                     /* blocks in a tile */
+#define TILE_H 4                   /* rows of dx in a tile */
+#define BLOCKS_H 28                /* rows of blocks */
+#define SPAN_H 2                   /* rows of dy that reach a tile */
+#define SPAN_W 1                   /* columns of dy that reach a block */
+#define BACK_H 0                   /* how many of those rows come before the tile's own */
+#define BACK_W 0                   /* how many of those columns come before the block's own */
 
 /* A block is the STRIDE_H by STRIDE_W cells of dx that one step of the window passes, and a tile is TILE blocks, one
  * above the other. Each lane has its own, in the next plane. An inner tile lies clear of both ends of the row. */

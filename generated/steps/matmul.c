@@ -10,7 +10,7 @@
 #define A_ROW 32
 #define A_STEP 1
 #define B_ROW 48
-#define OUT_ROW 48
+#define OUT_ROW 48                 /* floats between rows of the output */
 
 INLINE void tile(const float *a, const float *b, float *y, int rows, int columns)
 {
@@ -19,7 +19,8 @@ INLINE void tile(const float *a, const float *b, float *y, int rows, int columns
         vec row[VECTORS];
         UNROLL
         for (int j = 0; j < VECTORS; j++)
-            row[j] = j * LANES < columns ? vec_load_n(b + k * TILE_N + j * LANES, lane_count(columns - j * LANES)) : vec_zero();
+            row[j] = j * LANES < columns ? vec_load_n(b + k * TILE_N + j * LANES, lane_count(columns - j * LANES))
+                : vec_zero();
         UNROLL
         for (ptrdiff_t i = 0; i < rows; i++) {
             UNROLL

@@ -1,33 +1,40 @@
 /* ---------------------------------------------------------------------------------------------------------------
  * conv1x1_1x256x28x28_paired
  * paired inner products, tiles of 7 pixels, units of 196
+ *
+ * AMD's cores can add while their multipliers are busy, so this trades a multiplication for two additions:
+ *
+ *     a0 * w0 + a1 * w1 = (a0 + w1) * (a1 + w0) - a0 * a1 - w0 * w1
+ *
+ * The last two terms are summed once for each pixel and each filter. Inputs and weights are first scaled to about 1,
+ * and a tile is summed plainly unless its outputs are known to be large enough to bear the rounding error.
  * ------------------------------------------------------------------------------------------------------------- */
 
-#define IN_C 256
-#define IN_IMAGE 0
-#define IN_ROW 7168
-#define IN_PIXEL 256
-#define OUT_C 256
-#define OUT_H 28
-#define OUT_W 28
-#define OUT_IMAGE 0
-#define OUT_CHANNEL 1
-#define OUT_ROW 7168
-#define OUT_PIXEL 256
+#define IN_C 256                   /* channels of the input */
+#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
+#define IN_ROW 7168                /* floats between rows of the input */
+#define IN_PIXEL 256               /* floats between pixels of the input */
+#define OUT_C 256                  /* channels of the output */
+#define OUT_H 28                   /* rows of the output */
+#define OUT_W 28                   /* columns of the output */
+#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
+#define OUT_CHANNEL 1              /* floats between channels of the output */
+#define OUT_ROW 7168               /* floats between rows of the output */
+#define OUT_PIXEL 256              /* floats between pixels of the output */
 #define STRIDE_H 1
 #define STRIDE_W 1
-#define TILE 7
-#define UNIT 196
-#define UNIT_TILES 28
-#define SPAN 784
-#define SPAN_UNITS 4
-#define PART_UNITS 4
-#define PAIRS 128
-#define HALF 128
-#define PITCH 272
-#define DEPTH 260
-#define PANELS 6
-#define WIDE_PANELS 4
+#define TILE 7                     /* pixels in a tile */
+#define UNIT 196                   /* pixels in a unit */
+#define UNIT_TILES 28              /* tiles in a unit */
+#define SPAN 784                   /* pixels that are cut into units together */
+#define SPAN_UNITS 4               /* units in a span */
+#define PART_UNITS 4               /* units for one part of the panels */
+#define PAIRS 128                  /* channel k pairs with channel k + PAIRS */
+#define HALF 128                   /* floats between the halves of a scaled pixel */
+#define PITCH 272                  /* floats between scaled pixels */
+#define DEPTH 260                  /* rows in a packed panel */
+#define PANELS 6                   /* panels of output channels */
+#define WIDE_PANELS 4              /* panels that have three vectors */
 
 /* A position in the output. */
 typedef struct { float *y; } cursor;
@@ -66,7 +73,7 @@ static void conv1x1_1x256x28x28_paired_pack(const float *weight, const float *bi
             column[0] = bias ? bias[oc] : 0;
             column[1 * panel.width] = filter.level;
             column[2 * panel.width] = filter.cross;
-            column[3 * panel.width] = filter.risk * 2.56f;
+            column[3 * panel.width] = filter.risk * 1.8432f;
             for (ptrdiff_t k = 0; k < PAIRS; k++) {
                 column[(4 + 2 * k) * panel.width] = scaled[k];
                 column[(5 + 2 * k) * panel.width] = scaled[HALF + k];
@@ -77,7 +84,8 @@ static void conv1x1_1x256x28x28_paired_pack(const float *weight, const float *bi
 
 typedef struct { paired_row row; cursor out; } pixel;
 
-/* TILE pixels by one panel, whose first paired vectors use pairing. Without any, it raises peaks to its outputs' size. */
+/* TILE pixels by one panel, whose first paired vectors use pairing. Without any, it raises peaks to its outputs'
+ * size. */
 INLINE void tile(int vectors, int paired, const float *x, const pixel *pixels, const float *w, ptrdiff_t oc,
     vec *peaks)
 {
@@ -85,7 +93,8 @@ INLINE void tile(int vectors, int paired, const float *x, const pixel *pixels, c
     vec acc[TILE][3];
     UNROLL for (int p = 0; p < TILE; p++)
         UNROLL for (int v = 0; v < vectors; v++)
-            acc[p][v] = v < paired ? vec_sub(vec_splat(-pixels[p].row.cross), vec_load(w + 2 * width + v * LANES)) : vec_zero();
+            acc[p][v] = v < paired ? vec_sub(vec_splat(-pixels[p].row.cross), vec_load(w + 2 * width + v * LANES))
+                : vec_zero();
     for (ptrdiff_t k = 0; k < PAIRS; k++) {
         vec w0[3], w1[3];
         UNROLL for (int v = 0; v < vectors; v++) {
@@ -110,19 +119,44 @@ INLINE void tile(int vectors, int paired, const float *x, const pixel *pixels, c
         }
 }
 
+/* Where terms cancel, a plain sum errs as much as a paired one. So the sum of their sizes also says what is
+ * bearable. */
+INLINE void raise_to_term_sizes(int vectors, const float *x, float level, const float *w, vec *peaks)
+{
+    const ptrdiff_t width = vectors * LANES;
+    UNROLL for (int v = 0; v < vectors - 1; v++) {
+        vec first = vec_zero(), second = vec_zero();
+        for (ptrdiff_t k = 0; k < PAIRS; k++) {
+            first = vec_add(first, vec_abs(vec_mul(vec_splat(x[k]), vec_load(w + (4 + 2 * k) * width + v * LANES))));
+            second = vec_add(second, vec_abs(vec_mul(vec_splat(x[HALF + k]),
+                vec_load(w + (5 + 2 * k) * width + v * LANES))));
+        }
+        const vec scale = vec_mul(vec_splat(level * 0.04f), vec_load(w + width + v * LANES));
+        peaks[v] = vec_larger(peaks[v], vec_mul(vec_add(first, second), scale));
+    }
+}
+
+/* Whether every channel that would be paired is large enough to bear the error of a tile with this risk. */
+INLINE int bearable(int vectors, float risk, const float *w, const vec *peaks)
+{
+    int result = risk < INFINITY;
+    UNROLL for (int v = 0; v < vectors - 1; v++) {
+        const vec least = vec_mul(vec_splat(risk), vec_load(w + (3 * vectors + v) * LANES));
+        result &= !mask_any(vec_greater(least, peaks[v])) && vec_all_finite(peaks[v]);
+    }
+    return result;
+}
+
 /* Every tile of a unit by one panel. A tile is paired once earlier ones have shown each channel to be large enough. */
 INLINE void sweep(int vectors, const float *scaled, const pixel *pixels, const float *risks, ptrdiff_t tiles,
     const float *w, ptrdiff_t oc)
 {
     vec peaks[2] = {vec_zero(), vec_zero()};
     for (ptrdiff_t t = 0; t < tiles; t++) {
-        int bearable = risks[t] < INFINITY;
-        UNROLL for (int v = 0; v < vectors - 1; v++) {
-            const vec least = vec_mul(vec_splat(risks[t]), vec_load(w + (3 * vectors + v) * LANES));
-            bearable &= !mask_any(vec_greater(least, peaks[v])) && vec_all_finite(peaks[v]);
-        }
+        if (t == 1 && risks[t] < INFINITY && !bearable(vectors, risks[t], w, peaks))
+            raise_to_term_sizes(vectors, scaled + TILE * PITCH, pixels[TILE].row.level, w, peaks);
         const float *x = scaled + t * TILE * PITCH;
-        if (bearable)
+        if (bearable(vectors, risks[t], w, peaks))
             tile(vectors, vectors - 1, x, pixels + t * TILE, w, oc, peaks);
         else
             tile(vectors, 0, x, pixels + t * TILE, w, oc, peaks);

@@ -10,13 +10,15 @@
 #define ROUND_STEP 64
 #define OUT_STEP 1
 
+/* The terms are scaled down, exactly, so that their sum cannot overflow. */
 INLINE void fold(vec acc[VECTORS], const float *x, int floats)
 {
     UNROLL
     for (int j = 0; j < VECTORS; j++) {
         const int n = lane_count(floats - j * LANES);
         if (n)
-            acc[j] = vec_add(acc[j], vec_load_or(x + (ptrdiff_t)j * LANES * SPACING, SPACING, n, 0.0f));
+            acc[j] = vec_scale_add(0.00390625f, vec_load_or(x + (ptrdiff_t)j * LANES * SPACING, SPACING, n, 0.0f),
+                acc[j]);
     }
 }
 
@@ -34,7 +36,7 @@ INLINE void tile(const float *x, float *y, int results)
     for (int j = 0; j < VECTORS; j++) {
         const int n = lane_count(results - j * LANES);
         if (n)
-            vec_store_every(y + (ptrdiff_t)j * LANES * OUT_STEP, OUT_STEP, vec_div(acc[j], vec_splat(196.0f)), n);
+            vec_store_every(y + (ptrdiff_t)j * LANES * OUT_STEP, OUT_STEP, vec_div(acc[j], vec_splat(0.765625f)), n);
     }
 }
 

@@ -8,13 +8,15 @@
 #define SPACING 1
 #define ROUND_STEP 32
 
+/* The terms are scaled down, exactly, so that their sum cannot overflow. */
 INLINE void fold(vec acc[VECTORS], const float *x, int floats)
 {
     UNROLL
     for (int j = 0; j < VECTORS; j++) {
         const int n = lane_count(floats - j * LANES);
         if (n)
-            acc[j] = vec_add(acc[j], vec_load_or(x + (ptrdiff_t)j * LANES * SPACING, SPACING, n, 0.0f));
+            acc[j] = vec_scale_add(0.00390625f, vec_load_or(x + (ptrdiff_t)j * LANES * SPACING, SPACING, n, 0.0f),
+                acc[j]);
     }
 }
 
@@ -31,7 +33,7 @@ INLINE void reduce(const float *x, float *y)
     UNROLL
     for (int j = 1; j < VECTORS; j++)
         acc[0] = vec_add(acc[0], acc[j]);
-    *y = vec_sum_lanes(acc[0]) / 196.0f;
+    *y = vec_sum_lanes(acc[0]) / 0.765625f;
 }
 
 STEP void mean_1x64x1x1_reduce_along(const float *x, float *y, range units)

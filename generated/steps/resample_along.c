@@ -10,8 +10,8 @@
 #define ROW_TAPS 1
 #define SLOTS 1
 #define SLOT_FLOATS 64
-#define IN_ROW 32
-#define OUT_ROW 64
+#define IN_ROW 32                  /* floats between rows of the input */
+#define OUT_ROW 64                 /* floats between rows of the output */
 
 /* An entry is a vector of outputs: where its inputs start, and for each tap which of them its lanes take. */
 static const int32_t starts[][1] = {{0}, {0}};

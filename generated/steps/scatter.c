@@ -3,9 +3,9 @@
  * scatter by index into 8 planes of 784 cells, 8 at a time
  * ------------------------------------------------------------------------------------------------------------- */
 
-#define CELLS 784
-#define OUTPUTS 64
-#define GROUP 8
+#define CELLS 784                  /* floats in a plane of dx */
+#define OUTPUTS 64                 /* floats in a plane of dy */
+#define GROUP 8                    /* planes in a unit */
 
 /* Zeroes cells first up to last of each plane. */
 INLINE void clear(float *dx, ptrdiff_t planes, ptrdiff_t first, ptrdiff_t last)

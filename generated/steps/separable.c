@@ -1,29 +1,32 @@
 /* ---------------------------------------------------------------------------------------------------------------
  * maxpool13x13_1x512x19x19_separable
  * running maxima along rows, then down columns, 10 rows at a time
+ *
+ * The maximum over a window is the maximum down a column of maxima along rows. Each of those passes takes three
+ * comparisons for an output, however long the window is.
  * ------------------------------------------------------------------------------------------------------------- */
 
-#define IN_C 512
-#define IN_H 19
-#define IN_W 19
-#define IN_IMAGE 0
-#define IN_ROW 9728
-#define IN_PIXEL 512
-#define OUT_H 19
-#define OUT_W 19
-#define OUT_IMAGE 0
-#define OUT_ROW 9728
-#define OUT_PIXEL 512
+#define IN_C 512                   /* channels of the input */
+#define IN_H 19                    /* rows of the input */
+#define IN_W 19                    /* columns of the input */
+#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
+#define IN_ROW 9728                /* floats between rows of the input */
+#define IN_PIXEL 512               /* floats between pixels of the input */
+#define OUT_H 19                   /* rows of the output */
+#define OUT_W 19                   /* columns of the output */
+#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
+#define OUT_ROW 9728               /* floats between rows of the output */
+#define OUT_PIXEL 512              /* floats between pixels of the output */
 #define KERNEL_H 13
 #define KERNEL_W 13
 #define PAD_TOP 6
 #define PAD_LEFT 6
-#define UNIT_H 10
-#define ROW_GROUPS 2
-#define BLOCKS 8
-#define BLOCK_C 64
-#define PLANE 361
-#define PITCH 152
+#define UNIT_H 10                  /* output rows in a unit */
+#define ROW_GROUPS 2               /* groups of output rows in an image */
+#define BLOCKS 8                   /* blocks of channels */
+#define BLOCK_C 64                 /* channels in a block */
+#define PLANE 361                  /* vectors in a plane of scratch */
+#define PITCH 152                  /* floats between rows of scratch */
 
 INLINE vec cell(const float *x, ptrdiff_t offset, int lanes)
 {
@@ -58,7 +61,8 @@ INLINE void pool_line(const float *x, ptrdiff_t x_step, ptrdiff_t length, ptrdif
 STEP void maxpool13x13_1x512x19x19_separable(const float *x, float *y, float *scratch, range units)
 {
     for (ptrdiff_t unit = units.first; unit < units.last; unit++) {
-        const ptrdiff_t n = unit / BLOCKS / ROW_GROUPS, oc = unit % BLOCKS * BLOCK_C, channels = lesser(BLOCK_C, IN_C - oc);
+        const ptrdiff_t n = unit / BLOCKS / ROW_GROUPS, oc = unit % BLOCKS * BLOCK_C,
+            channels = lesser(BLOCK_C, IN_C - oc);
         const ptrdiff_t oy = unit / BLOCKS % ROW_GROUPS * UNIT_H, height = lesser(UNIT_H, OUT_H - oy);
         const ptrdiff_t top = greater(0, oy - PAD_TOP), rows = lesser(IN_H, oy - PAD_TOP + height + KERNEL_H - 1) - top;
         for (ptrdiff_t row = 0; row < rows; row++)

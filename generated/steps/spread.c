@@ -4,26 +4,24 @@
  * ------------------------------------------------------------------------------------------------------------- */
 
 #define CHANNELS 32
-#define WIDTH 56
-#define OUT_H 28
-#define OUT_W 28
-#define CELLS 3136
-#define OUTPUTS 784
-#define GROUP 16
-#define GROUPS 2
+#define WIDTH 56                   /* columns of dx */
+#define OUT_H 28                   /* rows of dy */
+#define OUT_W 28                   /* columns of dy */
+#define CELLS 3136                 /* floats in a plane of dx */
+#define OUTPUTS 784                /* floats in a plane of dy */
 #define KERNEL_H 3
 #define KERNEL_W 3
 #define STRIDE_H 2
 #define STRIDE_W 2
 #define PAD_TOP 1
 #define PAD_LEFT 1
-#define TILE 2
-#define TILE_H 4
-#define BLOCKS_H 28
-#define SPAN_H 3
-#define SPAN_W 2
-#define BACK_H 0
-#define BACK_W 0
+#define TILE 2                     /* blocks in a tile */
+#define TILE_H 4                   /* rows of dx in a tile */
+#define SPAN_H 3                   /* rows of dy that reach a tile */
+#define SPAN_W 2                   /* columns of dy that reach a block */
+#define BACK_H 0                   /* how many of those rows come before the tile's own */
+#define BACK_W 0                   /* how many of those columns come before the block's own */
+#define BANDS 14                   /* rows of tiles */
 
 /* A block is the STRIDE_H by STRIDE_W cells of dx that one step of the window passes, and a tile is TILE blocks, one
  * above the other. Each lane has its own, in the next plane. An inner tile lies clear of both ends of the row. */
@@ -89,19 +87,17 @@ INLINE void tile(const float *restrict dy, float *restrict dx, ptrdiff_t by, ptr
 
 STEP void spread_1x32x56x56(const float *dy, float *dx, range units)
 {
-    for (ptrdiff_t n = units.first / GROUPS; n * GROUPS < units.last; n++) {
-        const ptrdiff_t first = greater(units.first - n * GROUPS, 0) * GROUP;
-        const ptrdiff_t planes = lesser((units.last - n * GROUPS) * GROUP, CHANNELS) - first;
-        const ptrdiff_t from = n * OUTPUTS * CHANNELS + first, to = n * CELLS * CHANNELS + first;
-        for (ptrdiff_t by = 0; by < BLOCKS_H; by += TILE) {
-            for (ptrdiff_t bx = 0; bx < 28; bx++) {
-                if (bx >= 0 && bx < 27)
-                    for (ptrdiff_t p = 0; p < planes; p += LANES)
-                        tile(dy + from + p, dx + to + p, by, bx, LANES, 1);
-                else
-                    for (ptrdiff_t p = 0; p < planes; p += LANES)
-                        tile(dy + from + p, dx + to + p, by, bx, LANES, 0);
-            }
+    const ptrdiff_t planes = CHANNELS; /* in a unit */
+    for (ptrdiff_t unit = units.first; unit < units.last; unit++) {
+        const ptrdiff_t first = unit / BANDS * planes, by = unit % BANDS * TILE;
+        const ptrdiff_t from = first * OUTPUTS, to = first * CELLS;
+        for (ptrdiff_t bx = 0; bx < 28; bx++) {
+            if (bx >= 0 && bx < 27)
+                for (ptrdiff_t p = 0; p < planes; p += LANES)
+                    tile(dy + from + p, dx + to + p, by, bx, LANES, 1);
+            else
+                for (ptrdiff_t p = 0; p < planes; p += LANES)
+                    tile(dy + from + p, dx + to + p, by, bx, LANES, 0);
         }
     }
 }
@@ -112,8 +108,6 @@ STEP void spread_1x32x56x56(const float *dy, float *dx, range units)
 #undef OUT_W
 #undef CELLS
 #undef OUTPUTS
-#undef GROUP
-#undef GROUPS
 #undef KERNEL_H
 #undef KERNEL_W
 #undef STRIDE_H
@@ -122,8 +116,8 @@ STEP void spread_1x32x56x56(const float *dy, float *dx, range units)
 #undef PAD_LEFT
 #undef TILE
 #undef TILE_H
-#undef BLOCKS_H
 #undef SPAN_H
 #undef SPAN_W
 #undef BACK_H
 #undef BACK_W
+#undef BANDS
