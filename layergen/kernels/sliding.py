@@ -64,7 +64,9 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
 
     def _blocks(self) -> set[int]:
         vectors = self.target.vectors(self.image.shape[1])
-        return {1} if self.along == "pixels" else {vectors, ceil_div(vectors, ceil_div(vectors, 4))}
+        return (
+            {1} if self.along == "pixels" else {ceil_div(vectors, ceil_div(vectors, most)) for most in (vectors, 4, 2)}
+        )
 
     @property
     def window(self) -> Window:
@@ -238,9 +240,10 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
         fresh = min(x.stride, x.kernel)
         reads = fresh + (x.kernel - fresh) * min(1.0, max(0.0, crowding - 0.8))
         # The prefetcher follows only so many rows at once.
-        unfollowed = max(0.0, rows + outputs - 13) / 20 * self.from_afar
+        unfollowed = max(0.0, rows + outputs - (13 if x.kernel > x.stride else 6)) / 20 * self.from_afar
         stores = outputs * max(1.0, outputs / sets / 4)  # stores that follow one another into one set queue up
-        return (rows * reads + stores) * self.target.vector_bytes / L2_RATE * (1 + unfollowed)
+        sparse = self.block == 2 < self.target.vectors(self.image.shape[1])  # too little of each pixel to stream well
+        return (1 + 0.3 * sparse) * (rows * reads + stores) * self.target.vector_bytes / L2_RATE * (1 + unfollowed)
 
     def dimensions(self) -> dict[str, int]:
         dimensions = {

@@ -14,9 +14,18 @@ FLT_MAX = float(np.finfo(np.float32).max)
 Margins = tuple[tuple[int, int], tuple[int, int]]
 
 
-def _require_indexable(shape: Shape) -> None:
-    if prod(shape) > MAX_INDEXED_ELEMENTS:
-        raise SpecError(f"the input has {prod(shape)} elements; int32 indices reach at most {MAX_INDEXED_ELEMENTS}")
+class Selection(Op):
+    """Picks one input for each output. With `indices`, a second output says which."""
+
+    indices: bool
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        return ("float32", "int32")[: 1 + self.indices]
+
+    def require_indexable(self, shape: Shape) -> None:
+        if self.indices and prod(shape) > MAX_INDEXED_ELEMENTS:
+            raise SpecError(f"the input has {prod(shape)} elements; int32 indices reach at most {MAX_INDEXED_ELEMENTS}")
 
 
 def _offsets(array: np.ndarray) -> np.ndarray:
@@ -24,7 +33,7 @@ def _offsets(array: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class MaxPool(Op):
+class MaxPool(Selection):
     """The largest of `floor` and a window's cells. The first of tied cells wins.
 
     With `skip_nan` (Darknet) a cell wins only by being greater than the best so far, which starts at `floor`.
@@ -42,13 +51,8 @@ class MaxPool(Op):
         """Whether a window of one cell can give something other than that cell."""
         return self.skip_nan or self.floor > -inf
 
-    @property
-    def dtypes(self) -> tuple[str, ...]:
-        return ("float32", "int32")[: 1 + self.indices]
-
     def infer(self, *shapes: Shape) -> Shape:
-        if self.indices:
-            _require_indexable(shapes[0])
+        self.require_indexable(shapes[0])
         return *shapes[0][:2], *self.window.output_size(shapes[0])
 
     def flops(self, *shapes: Shape) -> int:
@@ -102,19 +106,14 @@ class AvgPool(Op):
 
 
 @dataclass(frozen=True)
-class ChannelMax(Op):
+class ChannelMax(Selection):
     """Output channel g is the largest of channels g, g + `channels`, ..., by the rules of Darknet's `MaxPool`."""
 
     channels: int
     indices: bool = False
 
-    @property
-    def dtypes(self) -> tuple[str, ...]:
-        return ("float32", "int32")[: 1 + self.indices]
-
     def infer(self, *shapes: Shape) -> Shape:
-        if self.indices:
-            _require_indexable(shapes[0])
+        self.require_indexable(shapes[0])
         return shapes[0][0], self.channels, *Window().output_size(shapes[0])
 
     def flops(self, *shapes: Shape) -> int:

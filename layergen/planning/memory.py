@@ -1,12 +1,22 @@
 """Lays buffers out so that those alive at the same time never overlap."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from layergen.kernels.base import LINE_FLOATS, round_up
 from layergen.planning.steps import Buffer
 
-ALLOWED_SLACK = 1.19
+SLACK = 1.05  # over the peak alive, at which no other order of placing is tried
+CENTRED_SLACK = 1.19
+# Orders of placing, from a buffer's floats and its first and last stage. Each is best for some networks.
+PRIORITIES: tuple[Callable[[int, int, int], float], ...] = (
+    lambda floats, first, last: floats,
+    lambda floats, first, last: floats * (last - first + 1),
+    lambda floats, first, last: last - first + floats / 2**40,
+    lambda floats, first, last: -first,
+    lambda floats, first, last: last,
+)
 MOST_CENTRES = 16
 
 
@@ -35,22 +45,29 @@ def plan_arena(touched: Sequence[Iterable[Buffer]], threads: int) -> list[Block]
         for buffer in buffers:
             if buffer.space == "arena":
                 lives[buffer] = (lives.get(buffer, (stage,))[0], stage)
-    tight = _place(lives, len(touched), centring=False)
-    if threads == 1:
-        return tight
-    centred = _place(lives, len(touched), centring=True)
-    return centred if arena_floats(centred) <= max(arena_floats(tight), ALLOWED_SLACK * peak_floats(tight)) else tight
+    tight: list[Block] = []
+    for centring, priority in product(dict.fromkeys([threads > 1, False]), PRIORITIES):
+        ranks = {buffer: priority(buffer.floats, *life) for buffer, life in lives.items()}
+        order = sorted(lives, key=ranks.__getitem__, reverse=True)
+        blocks = _place({buffer: lives[buffer] for buffer in order}, len(touched), centring=centring)
+        if arena_floats(blocks) <= (CENTRED_SLACK if centring else SLACK) * peak_floats(blocks):
+            return blocks
+        tight = min(tight or blocks, blocks, key=arena_floats)
+    return tight
 
 
 def _place(lives: dict[Buffer, tuple[int, int]], stages: int, *, centring: bool) -> list[Block]:
-    """Largest first, each around an earlier one's centre or else in the lowest gap that is free for its whole life."""
+    """In turn, each around an earlier one's centre or else in the lowest gap that is free for its whole life."""
     blocks = []
     centres: list[int] = []
     alive: list[list[Block]] = [[] for _ in range(stages)]
-    for buffer, (first, last) in sorted(lives.items(), key=lambda item: -item[0].floats):
+    for buffer, (first, last) in lives.items():
         others = sorted({block for stage in alive[first : last + 1] for block in stage}, key=lambda b: b.offset)
         half = buffer.floats // 2 // LINE_FLOATS * LINE_FLOATS
-        starts = [centre - half for centre in centres[:MOST_CENTRES] if centring] + [0, *(b.end for b in others)]
+        starts = [centre - half for centre in centres[:MOST_CENTRES] if centring and centre >= half] + [
+            0,
+            *(b.end for b in others),
+        ]
         offset = next(s for s in starts if all(s + buffer.floats <= b.offset or b.end <= s for b in others))
         if offset + half not in centres[:MOST_CENTRES]:
             centres.append(offset + half)
