@@ -460,8 +460,10 @@ static void transform_input(const float *image, ptrdiff_t top, ptrdiff_t left, f
     }
 }
 
-/* At one point, the products of 14 tiles for 32 output channels. */
-static inline void multiply_32(const float *inputs, const float *w, float *products, const float *ahead)
+/* At one point, the products of 14 tiles for 32 output channels.
+ * It needs every register, and compilers spill some if they inline it. */
+static __attribute__((noinline)) void multiply_32(const float *inputs, const float *w, float *products,
+    const float *ahead)
 {
     vec acc0_0 = vec_zero(), acc0_1 = vec_zero();
     vec acc1_0 = vec_zero(), acc1_1 = vec_zero();

@@ -1,6 +1,6 @@
 /* ---------------------------------------------------------------------------------------------------------------
  * maxpool13x13_1x512x19x19_separable
- * running maxima along rows, then down columns, 10 rows at a time
+ * running maxima along rows, then down columns, 19 rows at a time
  *
  * The maximum over a window is the maximum down a column of maxima along rows. Each of those passes takes three
  * comparisons for an output, however long the window is.
@@ -21,8 +21,8 @@
 #define KERNEL_W 13
 #define PAD_TOP 6
 #define PAD_LEFT 6
-#define UNIT_H 10                  /* output rows in a unit */
-#define ROW_GROUPS 2               /* groups of output rows in an image */
+#define UNIT_H 19                  /* output rows in a unit */
+#define ROW_GROUPS 1               /* groups of output rows in an image */
 #define BLOCKS 8                   /* blocks of channels */
 #define BLOCK_C 64                 /* channels in a block */
 #define PLANE 361                  /* vectors in a plane of scratch */
@@ -57,13 +57,13 @@ INLINE void pool_line(const float *x, ptrdiff_t x_step, ptrdiff_t length, ptrdif
     }
 }
 
-/* A unit is BLOCK_C channels, for UNIT_H output rows. Each vector of channels has a plane of scratch. */
+/* A unit is BLOCK_C channels. Each vector of channels has a plane of scratch. */
 STEP void maxpool13x13_1x512x19x19_separable(const float *x, float *y, float *scratch, range units)
 {
     for (ptrdiff_t unit = units.first; unit < units.last; unit++) {
         const ptrdiff_t n = unit / BLOCKS / ROW_GROUPS, oc = unit % BLOCKS * BLOCK_C,
             channels = lesser(BLOCK_C, IN_C - oc);
-        const ptrdiff_t oy = unit / BLOCKS % ROW_GROUPS * UNIT_H, height = lesser(UNIT_H, OUT_H - oy);
+        const ptrdiff_t oy = 0, height = lesser(UNIT_H, OUT_H - oy);
         const ptrdiff_t top = greater(0, oy - PAD_TOP), rows = lesser(IN_H, oy - PAD_TOP + height + KERNEL_H - 1) - top;
         for (ptrdiff_t row = 0; row < rows; row++)
             for (ptrdiff_t c = 0; c < channels; c += LANES)

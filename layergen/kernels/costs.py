@@ -11,7 +11,7 @@ L2_RATE = 40.0  # bytes a cycle
 L3_RATE = 26.0
 PREFETCH_RATE = 17.0
 MEMORY_RATE = 8.5
-EXCHANGE_RATE = 4.0  # from another core's cache
+EXCHANGE_RATE = 9.0  # from another core's cache
 FMA_LATENCY = 4
 
 CHEAP_FUNCTIONS = {"add", "sub", "mul", "neg", "abs", "relu", "floor", "ceil", "round", "trunc"}
