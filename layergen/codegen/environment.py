@@ -8,8 +8,8 @@ from itertools import compress
 import jinja2
 import numpy as np
 
-from layergen.kernels.base import counted
 from layergen.ops import Expr
+from layergen.text import counted
 
 
 def comment(text: object) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 
 from layergen.codegen.environment import render
 from layergen.codegen.interface import Interface
-from layergen.codegen.routines import Implementation, Routine, identifiers, routines
-from layergen.codegen.vocabulary import render_vocabulary
+from layergen.codegen.routines import Implementation, Routine, routines
+from layergen.codegen.vocabulary import identifiers, render_vocabulary
 
 INTRINSICS = {"x86_64": "immintrin.h", "aarch64": "arm_neon.h"}
 

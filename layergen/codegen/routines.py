@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from layergen.codegen.environment import render
 from layergen.codegen.interface import Interface
 from layergen.codegen.steps import Calls, Section, render_sections
+from layergen.codegen.vocabulary import identifiers
 from layergen.kernels import Kernel
 from layergen.kernels.scatter import PlaneScatter
 from layergen.planning.plan import Plan
@@ -19,10 +20,6 @@ PURPOSES = {
     "backward": "One thread's part of the backward pass, which adds to dx.",
     "gradient": "One thread's part of the backward pass, in the form that overwrites dx.",
 }
-
-
-def identifiers(code: str) -> set[str]:
-    return set(re.findall(r"\w+", re.sub(r"/\*.*?\*/", " ", code, flags=re.DOTALL)))
 
 
 @dataclass(frozen=True)

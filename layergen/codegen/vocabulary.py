@@ -69,9 +69,14 @@ def _with_dependencies(wanted: list[Word], words: dict[str, Word]) -> list[Word]
     return ordered
 
 
+def identifiers(code: str) -> set[str]:
+    """The names in a piece of C, outside its comments."""
+    return set(re.findall(r"\w+", re.sub(COMMENT, " ", code)))
+
+
 def _mentioned(code: str, words: dict[str, Word]) -> list[Word]:
-    identifiers = set(re.findall(r"\w+", re.sub(COMMENT, " ", code)))
-    return [word for name, word in words.items() if name in identifiers]
+    used = identifiers(code)
+    return [word for name, word in words.items() if name in used]
 
 
 @cache

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from shutil import which
 
-from layergen.codegen.routines import identifiers
 from layergen.codegen.steps import Section, render_sections
+from layergen.codegen.vocabulary import identifiers
 from layergen.errors import BuildError
 from layergen.planning.plan import Plan
 from layergen.planning.steps import Step

@@ -157,13 +157,19 @@ def round_up(count: int, multiple: int) -> int:
     return ceil_div(count, multiple) * multiple
 
 
+def even_size(count: int, most: int) -> int:
+    """The size, at most `most`, of the fewest pieces that share `count` about evenly."""
+    return ceil_div(count, ceil_div(count, most))
+
+
+def odd_lines(floats: int) -> int:
+    """At least `floats`, in an odd number of cache lines: buffers that far apart never compete for the same sets."""
+    return (ceil_div(floats, LINE_FLOATS) | 1) * LINE_FLOATS
+
+
 def headroom(terms: int) -> float:
     """A power of two to scale the terms of an average by, exactly, so that their sum cannot overflow."""
     return 0.5 ** (terms - 1).bit_length()
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def image_dimensions(prefix: str, view: View) -> dict[str, int]:

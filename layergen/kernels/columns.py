@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from layergen.kernels.base import Rows, ceil_div
+from layergen.kernels.base import Rows, ceil_div, even_size
 from layergen.kernels.direct import LONGEST_SUM, Direct
 from layergen.kernels.toom_cook import Transform, output_sizes, transform
 from layergen.kernels.view import View
@@ -48,7 +48,7 @@ class Columns(Direct):
         for tiled in self._tilings():
             tile_bytes = 4 * replace(tiled, height=height).scratch_floats
             most = max(1, self.target.l2 // 3 // tile_bytes)
-            yield replace(tiled, height=height, band=ceil_div(tiled.row_tiles, ceil_div(tiled.row_tiles, most)))
+            yield replace(tiled, height=height, band=even_size(tiled.row_tiles, most))
 
     @property
     def transform(self) -> Transform:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from layergen.kernels.base import Kernel, Problem, ceil_div, image_dimensions
+from layergen.kernels.base import Kernel, Problem, ceil_div, image_dimensions, round_up
 from layergen.kernels.costs import FMA_LATENCY, L2_RATE, L3_RATE, weight_rate
 from layergen.kernels.view import View
 from layergen.ops import Conv, Window, X
@@ -83,9 +83,8 @@ def tile_cycles(splats: int, vectors: int, *, split_loads: bool = False, from_l2
 
 @dataclass(frozen=True)
 class Panel:
-    """Output channels that one register tile computes. Within a group, `count` such panels follow `first`."""
+    """Output channels that one register tile computes. A group has `count` such panels."""
 
-    first: int
     count: int
     channels: int
     width: int  # the floats in one row of its packed weights
@@ -116,7 +115,7 @@ class ConvKernel(Kernel[Conv]):
     @staticmethod
     def cut_panels(channels: int, width: int, grain: int) -> list[Panel]:
         full, rest = divmod(channels, width)
-        panels = [Panel(0, full, width, width), Panel(full, 1, rest, ceil_div(rest, grain) * grain)]
+        panels = [Panel(full, width, width), Panel(1, rest, round_up(rest, grain))]
         return [panel for panel in panels if panel.count and panel.channels]
 
     @property

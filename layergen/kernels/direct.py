@@ -12,7 +12,7 @@ from functools import cached_property
 from math import isqrt, prod
 from typing import Any, Self
 
-from layergen.kernels.base import Kernel, Problem, Rows, ceil_div, counted, image_dimensions, round_up
+from layergen.kernels.base import Kernel, Problem, Rows, ceil_div, even_size, image_dimensions, round_up
 from layergen.kernels.convolution import (
     AXES,
     ConvKernel,
@@ -26,6 +26,7 @@ from layergen.kernels.convolution import (
 from layergen.kernels.costs import FMA_LATENCY, expression_cycles
 from layergen.kernels.view import View
 from layergen.ops import Conv, Window
+from layergen.text import counted
 
 SHORT_SUM = 24
 LONGEST_SUM = 2304  # terms; a longer float32 sum is cut into chunks, to keep its rounding error small
@@ -96,7 +97,7 @@ class Direct(ConvKernel):
         width, lanes = self.epilogue.result.shape[3], self.target.lanes
         scalars, floats = (width, self.group_outputs) if self.along == "channels" else (self.group_outputs, width)
         for most, vectors in tile_shapes(self.target, ceil_div(floats, lanes)):
-            yield replace(self, splats=ceil_div(scalars, ceil_div(scalars, most)), vectors=vectors)
+            yield replace(self, splats=even_size(scalars, most), vectors=vectors)
 
     def _schedules(self) -> Iterator[Direct]:
         for tiled in self._tilings():
@@ -109,7 +110,7 @@ class Direct(ConvKernel):
         pixels = self.tile_grains * self.grain if self.flat else self.image.shape[3] * self.window.y.stride
         strip_bytes = 4 * pixels * self.image.shape[1]
         limits = {1, self.target.l1 // 2 // strip_bytes, self.target.l2 * 2 // 5 // strip_bytes}
-        return {ceil_div(strips, ceil_div(strips, max(1, limit))) for limit in limits}
+        return {even_size(strips, max(1, limit)) for limit in limits}
 
     # The operands, and how they are cut.
 

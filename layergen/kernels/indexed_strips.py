@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from layergen.kernels.base import Kernel, Problem, ceil_div
+from layergen.kernels.base import Kernel, Problem, ceil_div, even_size
 from layergen.kernels.convolution import window_title
 from layergen.kernels.indexed_pool import indexed_dimensions
 from layergen.kernels.nest import load_cycles
@@ -34,7 +34,7 @@ class IndexedStrips(Kernel[MaxPool]):
         if window.x.kernel > WIDEST_WINDOW or not all(map(_always_meets, window, problem.inputs[0].shape[2:])):
             return
         views, height = problem.inputs + problem.outputs, problem.outputs[0].shape[2]
-        tiles = sorted({ceil_div(height, ceil_div(height, most)) for most in (1, 2, 3, 4, 6, 8, 12, 16, 32)})
+        tiles = sorted({even_size(height, most) for most in (1, 2, 3, 4, 6, 8, 12, 16, 32)})
         for along_rows in (False, True):
             if all(view.planar if along_rows else view.channels_last for view in views):
                 kernels = (cls(problem, along_rows, tile) for tile in tiles)

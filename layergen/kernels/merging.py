@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
-from layergen.kernels.base import Problem, ceil_div, round_up
+from layergen.kernels.base import Problem, even_size, round_up
 from layergen.kernels.scatter import PlaneScatter
 from layergen.ops.scatter import Scatter
 
@@ -36,7 +36,7 @@ class Merging(PlaneScatter):
     @property
     def run(self) -> int:
         height = self.dy_shape[2]
-        return self.outputs if self.interleaved else ceil_div(height, ceil_div(height, LONGEST_RUN))
+        return self.outputs if self.interleaved else even_size(height, LONGEST_RUN)
 
     @property
     def scratch_floats(self) -> int:

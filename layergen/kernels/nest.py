@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
-from layergen.kernels.base import LINE_FLOATS, Kernel, OpT, Problem, Rows, ceil_div, round_up
+from layergen.kernels.base import LINE_FLOATS, Kernel, OpT, Problem, Rows, ceil_div, even_size, round_up
 from layergen.kernels.view import View
 from layergen.ops import Shape
 
@@ -72,7 +72,7 @@ def counter_view(shape: Shape, axis: int) -> View:
 def even_tile(floats: int, most_vectors: int, lanes: int) -> int:
     """The floats in a tile, in whole vectors, such that as few tiles as possible share `floats` evenly."""
     vectors = ceil_div(floats, lanes)
-    return lanes * ceil_div(vectors, ceil_div(vectors, most_vectors))
+    return lanes * even_size(vectors, most_vectors)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ Winograd's inner product trades a multiplication for two additions:
 where the last two terms are summed once for each pixel and once for each filter. It is as accurate as the plain sum
 only if inputs and weights are of like size, so both are scaled to about 1. Even then its error follows the size of
 the whole pixel and the whole filter, not of their products. So a tile is paired only if outputs already computed
-plainly show that each of its channels is large enough to bear that error.
+plainly, or the sizes of their terms, show that each of its channels can bear that error.
 """
 
 from __future__ import annotations

@@ -13,12 +13,13 @@ from functools import cached_property
 from math import gcd
 from typing import Any
 
-from layergen.kernels.base import Kernel, Problem, Rows, ceil_div, counted, headroom, image_dimensions, round_up
+from layergen.kernels.base import Kernel, Problem, Rows, ceil_div, even_size, headroom, image_dimensions, round_up
 from layergen.kernels.convolution import AXES, Epilogue, epilogue_of, window_dimensions, window_title
 from layergen.kernels.costs import FMA_LATENCY, L2_RATE, expression_cycles
 from layergen.kernels.sliding_tile import TileRows
 from layergen.kernels.view import View
 from layergen.ops import AvgPool, Conv, MaxPool, Window
+from layergen.text import counted
 
 MOST_COLUMN_KINDS = 4  # tile functions; a layer that needs more loops over the window's rows instead
 MOST_UNROLLED_ROWS = 16
@@ -56,7 +57,7 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
             held = spare * 2 // 3 if self.by_pairs else spare  # rows; parting a pair takes registers too
             most = max(1, (held - y.extent) // y.stride + 1, 4 if y.kernel > 5 else 1)
         rows = self.problem.band_rows or outputs
-        heights = {ceil_div(rows, ceil_div(rows, min(limit, most))) for limit in (2, 4, 8, 14, most)}
+        heights = {even_size(rows, min(limit, most)) for limit in (2, 4, 8, 14, most)}
         heights.add(ceil_div(rows, round_up(ceil_div(rows, most), self.problem.threads)))
         if not isinstance(self.op, Conv) and y.stride == 1 and rows <= spare:
             heights.add(rows)
@@ -64,9 +65,7 @@ class Sliding(Kernel[Conv | MaxPool | AvgPool]):
 
     def _blocks(self) -> set[int]:
         vectors = self.target.vectors(self.image.shape[1])
-        return (
-            {1} if self.along == "pixels" else {ceil_div(vectors, ceil_div(vectors, most)) for most in (vectors, 4, 2)}
-        )
+        return {1} if self.along == "pixels" else {even_size(vectors, most) for most in (vectors, 4, 2)}
 
     @property
     def window(self) -> Window:

@@ -12,7 +12,17 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
-from layergen.kernels.base import LINE_FLOATS, Kernel, Problem, Rows, ceil_div, image_dimensions, round_up
+from layergen.kernels.base import (
+    LINE_FLOATS,
+    Kernel,
+    Problem,
+    Rows,
+    ceil_div,
+    even_size,
+    image_dimensions,
+    odd_lines,
+    round_up,
+)
 from layergen.kernels.convolution import (
     ConvKernel,
     Epilogue,
@@ -72,7 +82,7 @@ class Winograd(ConvKernel):
                 tiled = replace(self, splats=splats, vectors=vectors, parts=parts)
                 tile_bytes = 4 * self.points * (self.depth + vectors * target.lanes)
                 limits = {target.l2 // divisor // tile_bytes for divisor in (1, 2, 6)} | {2 * splats}
-                blocks = {round_up(ceil_div(share, ceil_div(share, max(limit, splats))), splats) for limit in limits}
+                blocks = {round_up(even_size(share, max(limit, splats)), splats) for limit in limits}
                 yield from (replace(tiled, block=block) for block in blocks)
 
     # Tiles.
@@ -202,11 +212,11 @@ class Winograd(ConvKernel):
 
     @property
     def input_pitch(self) -> int:
-        return _odd_lines(self.block * self.depth)
+        return odd_lines(self.block * self.depth)
 
     @property
     def product_pitch(self) -> int:
-        return _odd_lines(self.block * self.panels[0].width)
+        return odd_lines(self.block * self.panels[0].width)
 
     @property
     def scratch_floats(self) -> int:
@@ -288,8 +298,6 @@ class Winograd(ConvKernel):
             "TILE_W": self.width,
             "POINTS_H": y.transform.size,
             "POINTS_W": x.transform.size,
-            "TAPS_H": y.transform.taps,
-            "TAPS_W": x.transform.taps,
             "PHASES_H": y.phases,
             "PHASES_W": x.phases,
             "TILES_H": y.count,
@@ -322,11 +330,6 @@ class Winograd(ConvKernel):
             f"{self.splats} tiles by {self.panels[0].channels} channels in registers"
         )
         return text + (f", channels in {self.parts} parts" if self.parts > 1 else "")
-
-
-def _odd_lines(floats: int) -> int:
-    """At least `floats`, in an odd number of cache lines: buffers that far apart never compete for the same sets."""
-    return (ceil_div(floats, LINE_FLOATS) | 1) * LINE_FLOATS
 
 
 ALGORITHMS = [Winograd]

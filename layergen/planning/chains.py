@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import gcd
 
 from layergen.kernels import Kernel
-from layergen.kernels.base import LINE_FLOATS, ceil_div, round_up
+from layergen.kernels.base import ceil_div, odd_lines, round_up
 from layergen.kernels.costs import L2_RATE, L3_RATE
 from layergen.kernels.view import View
 from layergen.ops import Axis
@@ -129,7 +129,7 @@ def _link(view: View, rows: int) -> Place:
     if view.channels_last:
         strides, floats = (0, 1, width * channels, channels), rows * width * channels
     else:
-        plane = (ceil_div(rows * width, LINE_FLOATS) | 1) * LINE_FLOATS
+        plane = odd_lines(rows * width)
         strides, floats = (0, plane, width, 1), channels * plane
     return Place(Buffer("scratch", floats), View.of(view.shape, strides))
 

@@ -54,11 +54,11 @@ class _Lowering:
 
     def copy(self, source: Place, destination: Place) -> None:
         if source != destination:
-            self.steps.append(
-                Step(
-                    self.chooser.mapper(ops.X, (source.view,), destination.view), (source,), (destination,), self.label
-                )
-            )
+            self._map(ops.X, (source,), destination)
+
+    def _map(self, expr: ops.Expr, sources: tuple[Place, ...], destination: Place) -> None:
+        kernel = self.chooser.mapper(expr, tuple(source.view for source in sources), destination.view)
+        self.steps.append(Step(kernel, sources, (destination,), self.label))
 
     def _reshape_by_copy(self, source: Place, result: Tensor) -> Place:
         options = [self.homes.get(result), Place.fresh(inner_view(result.shape)), Place.fresh(View.dense(result.shape))]
@@ -73,9 +73,7 @@ class _Lowering:
         for axis, ((before, after), size) in enumerate(zip(pad.widths, whole.view.shape)):
             for margin in filter(None, (range(before), range(size - after, size))):
                 slab = whole.sliced([*inside[:axis], margin, *inside[axis + 1 :]])
-                self.steps.append(
-                    Step(self.chooser.mapper(ops.const(pad.value), (), slab.view), (), (slab,), self.label)
-                )
+                self._map(ops.const(pad.value), (), slab)
             inside[axis] = range(before, size - after)
 
     def _compute(self, node: Node) -> None:
