@@ -62,10 +62,10 @@ static inline range share(ptrdiff_t units, team_t team)
 
 /* The instruction set is named here, so the compiler needs no flag for it. */
 #ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx512f,avx512dq,avx2,fma"))), apply_to = function)
+#pragma clang attribute push(__attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,avx2,fma"))), apply_to = function)
 #else
 #pragma GCC push_options
-#pragma GCC target("avx512f,avx512dq,avx2,fma")
+#pragma GCC target("avx512f,avx512dq,avx512bw,avx512vl,avx2,fma")
 #endif
 
 #define STEP static __attribute__((noinline))
@@ -178,15 +178,8 @@ static inline ivec join_halves(ivec low, ivec high)
     return _mm512_ternarylogic_epi32(low, _mm512_slli_epi32(high, 16), ivec_splat(0xffff), 0xec); /* a & c | b */
 }
 
-/* Every CPU with AVX-512 DQ has these instructions for 16 bits, except VNNI's. Assembly needs no flag for them. */
+/* Whether the CPU has VNNI. Its instructions are in assembly, which needs no flag for them. */
 static inline int has_fused_dot(void) { return __builtin_cpu_supports("avx512vnni") != 0; }
-
-static inline ivec halves_add(ivec a, ivec b)
-{
-    ivec sum;
-    __asm__("vpaddw {%2, %1, %0|%0, %1, %2}" : "=v"(sum) : "v"(a), "v"(b));
-    return sum;
-}
 
 /* sum plus the products of the low and of the high halves, wrapping around. */
 INLINE ivec halves_dot(ivec a, ivec b, ivec sum, int fused)
@@ -334,9 +327,11 @@ static filter_traits traits_of(const float *filter, ptrdiff_t channels, ptrdiff_
 #define LEAST_SQUARES 0x1p-100f
 #define MOST_SQUARES 0x1p100f
 
+typedef uint16_t vec_halves __attribute__((vector_size(sizeof(vec))));
 static inline ivec ivec_zero(void) { return ivec_splat(0); }
 static inline ivec ivec_sub(ivec a, ivec b) { return (ivec)((vec_bits)a - (vec_bits)b); }
 static inline void ivec_store(int32_t *p, ivec v) { memcpy(p, &v, sizeof v); }
+static inline ivec halves_add(ivec a, ivec b) { return (ivec)((vec_halves)a + (vec_halves)b); }
 
 /* The last place of 1.5 * 2^23 is worth one, so adding it leaves a small number, rounded, in the lowest bits. */
 INLINE ivec round_to_halves(vec low, vec high, vec scale)
@@ -1133,7 +1128,7 @@ void kernel_run_avx512(const char *packed, const float *input0, float *output0, 
 #ifdef __x86_64__
 #include <cpuid.h> /* for the bits; some versions of its functions fail under -masm=intel */
 
-typedef struct { int avx512f, avx512dq, avx2, fma; } features;
+typedef struct { int avx512f, avx512dq, avx512bw, avx512vl, avx2, fma; } features;
 
 static features cpu_features(void)
 {
@@ -1142,6 +1137,8 @@ static features cpu_features(void)
         return (features){
             __builtin_cpu_supports("avx512f"),
             __builtin_cpu_supports("avx512dq"),
+            __builtin_cpu_supports("avx512bw"),
+            __builtin_cpu_supports("avx512vl"),
             __builtin_cpu_supports("avx2"),
             __builtin_cpu_supports("fma"),
         };
@@ -1155,6 +1152,8 @@ static features cpu_features(void)
     return (features){
         (saved & AVX512_STATE) == AVX512_STATE && (ebx & bit_AVX512F),
         (saved & AVX512_STATE) == AVX512_STATE && (ebx & bit_AVX512DQ),
+        (saved & AVX512_STATE) == AVX512_STATE && (ebx & bit_AVX512BW),
+        (saved & AVX512_STATE) == AVX512_STATE && (ebx & bit_AVX512VL),
         (saved & AVX_STATE) == AVX_STATE && (ebx & bit_AVX2),
         (saved & AVX_STATE) == AVX_STATE,
     };
@@ -1171,7 +1170,7 @@ static target_t best_target(void)
 {
 #ifdef __x86_64__
     const features has = cpu_features();
-    if (has.avx512f && has.avx512dq && has.avx2 && has.fma)
+    if (has.avx512f && has.avx512dq && has.avx512bw && has.avx512vl && has.avx2 && has.fma)
         return (target_t){kernel_pack_avx512, kernel_run_avx512};
 #endif
     return (target_t){0};

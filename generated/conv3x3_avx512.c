@@ -62,10 +62,10 @@ static inline range share(ptrdiff_t units, team_t team)
 
 /* The instruction set is named here, so the compiler needs no flag for it. */
 #ifdef __clang__
-#pragma clang attribute push(__attribute__((target("avx512f,avx512dq,avx2,fma"))), apply_to = function)
+#pragma clang attribute push(__attribute__((target("avx512f,avx512dq,avx512bw,avx512vl,avx2,fma"))), apply_to = function)
 #else
 #pragma GCC push_options
-#pragma GCC target("avx512f,avx512dq,avx2,fma")
+#pragma GCC target("avx512f,avx512dq,avx512bw,avx512vl,avx2,fma")
 #endif
 
 #define STEP static __attribute__((noinline))
@@ -993,7 +993,7 @@ void kernel_run_avx512(const char *packed, const float *input0, float *output0, 
 #ifdef __x86_64__
 #include <cpuid.h> /* for the bits; some versions of its functions fail under -masm=intel */
 
-typedef struct { int avx512f, avx512dq, avx2, fma; } features;
+typedef struct { int avx512f, avx512dq, avx512bw, avx512vl, avx2, fma; } features;
 
 static features cpu_features(void)
 {
@@ -1002,6 +1002,8 @@ static features cpu_features(void)
         return (features){
             __builtin_cpu_supports("avx512f"),
             __builtin_cpu_supports("avx512dq"),
+            __builtin_cpu_supports("avx512bw"),
+            __builtin_cpu_supports("avx512vl"),
             __builtin_cpu_supports("avx2"),
             __builtin_cpu_supports("fma"),
         };
@@ -1015,6 +1017,8 @@ static features cpu_features(void)
     return (features){
         (saved & AVX512_STATE) == AVX512_STATE && (ebx & bit_AVX512F),
         (saved & AVX512_STATE) == AVX512_STATE && (ebx & bit_AVX512DQ),
+        (saved & AVX512_STATE) == AVX512_STATE && (ebx & bit_AVX512BW),
+        (saved & AVX512_STATE) == AVX512_STATE && (ebx & bit_AVX512VL),
         (saved & AVX_STATE) == AVX_STATE && (ebx & bit_AVX2),
         (saved & AVX_STATE) == AVX_STATE,
     };
@@ -1031,7 +1035,7 @@ static target_t best_target(void)
 {
 #ifdef __x86_64__
     const features has = cpu_features();
-    if (has.avx512f && has.avx512dq && has.avx2 && has.fma)
+    if (has.avx512f && has.avx512dq && has.avx512bw && has.avx512vl && has.avx2 && has.fma)
         return (target_t){kernel_pack_avx512, kernel_run_avx512};
 #endif
     return (target_t){0};

@@ -10,6 +10,8 @@ class DType(StrEnum):
     c_type: str
 
     FLOAT32 = "float32", 4, "float"
+    UINT8 = "uint8", 1, "uint8_t"
+    INT8 = "int8", 1, "int8_t"
     INT16 = "int16", 2, "int16_t"
     INT32 = "int32", 4, "int32_t"
 

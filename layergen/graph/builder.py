@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from layergen import ops
+from layergen.common.dtypes import DType
 from layergen.common.limits import MAX_FOLDED_ELEMENTS, MAX_FOLDED_TOTAL, MAX_NODES, MAX_RANK
 from layergen.errors import SpecError
 from layergen.graph.core import Graph, Node, Tensor, evaluate
@@ -46,14 +47,14 @@ class Builder:
     def finish(self, outputs: Mapping[str, Tensor]) -> Graph:
         return Graph(self.inputs, dict(outputs), tuple(self.nodes), self.named).pruned()
 
-    def input(self, name: str, shape: Shape) -> Tensor:
-        self.inputs[name] = self.named[name] = Tensor(tuple(shape))
+    def input(self, name: str, shape: Shape, dtype: DType = DType.FLOAT32) -> Tensor:
+        self.inputs[name] = self.named[name] = Tensor(tuple(shape), dtype)
         return self.inputs[name]
 
-    def constant(self, values: ArrayLike) -> Tensor:
+    def constant(self, values: ArrayLike, dtype: DType = DType.FLOAT32) -> Tensor:
         with np.errstate(over="ignore"):
-            data = np.asarray(values, np.float32)
-        return Tensor(data.shape, data=data)
+            data = np.asarray(values, dtype.value)
+        return Tensor(data.shape, dtype, data)
 
     def reserve(self, shape: Sequence[int]) -> Shape:
         """Call before computing a constant of this shape."""
@@ -67,23 +68,23 @@ class Builder:
             raise SpecError(f"the model computes constants of more than {MAX_FOLDED_TOTAL} elements in all")
         return tuple(shape)
 
-    def add(self, op: Op, *inputs: Tensor) -> tuple[Tensor, ...]:
-        """Applies `op` and returns all of its outputs."""
+    def add(self, op: Op, *inputs: Tensor, dtype: DType | None = None) -> tuple[Tensor, ...]:
+        """Applies `op` and returns all of its outputs. `dtype` is the first's, if that is not the usual one."""
         shapes = [tensor.shape for tensor in inputs]
         shape = op.infer(*shapes)
         dtypes = [inputs[0].dtype] if isinstance(op, Movement) else op.dtypes
-        outputs = tuple(Tensor(shape, dtype) for dtype in dtypes)
+        outputs = tuple(Tensor(shape, each) for each in (dtype or dtypes[0], *dtypes[1:]))
         if len(outputs) == 1 and all(tensor.data is not None for tensor in inputs):
             self.folded += op.flops(*shapes) // FLOPS_PER_FOLDED_ELEMENT
             self.reserve(shape)
-            return (self.constant(evaluate(op, [tensor.data for tensor in inputs])[0]),)
+            return (self.constant(evaluate(op, [tensor.data for tensor in inputs])[0], outputs[0].dtype),)
         if len(self.nodes) >= MAX_NODES:
             raise SpecError(f"the graph has more than {MAX_NODES} operations")
         self.nodes.append(Node(op, inputs, outputs, self.label))
         return outputs
 
-    def apply(self, op: Op, *inputs: Tensor) -> Tensor:
-        return self.add(op, *inputs)[0]
+    def apply(self, op: Op, *inputs: Tensor, dtype: DType | None = None) -> Tensor:
+        return self.add(op, *inputs, dtype=dtype)[0]
 
     def conv(
         self,
@@ -100,7 +101,7 @@ class Builder:
         arrays = [weight] if bias is None else [weight, bias]
         return self.apply(ops.Conv(window, groups, has_bias=bias is not None), x, *map(self.constant, arrays))
 
-    def map(self, expr: Expr, *inputs: Tensor, shape: Shape = ()) -> Tensor:
+    def map(self, expr: Expr, *inputs: Tensor, shape: Shape = (), dtype: DType = DType.FLOAT32) -> Tensor:
         """`expr` of the inputs, broadcast as in NumPy with each other and with `shape`."""
         shape = broadcast(shape, *(tensor.shape for tensor in inputs))
         args: list[Expr] = []
@@ -116,9 +117,9 @@ class Builder:
                 args.append(ops.arg(kept.index(tensor)))
         expr = expr.substitute(args)
         kept = [self.reshape(tensor, (1,) * (len(shape) - len(tensor.shape)) + tensor.shape) for tensor in kept]
-        if expr == ops.X and kept[0].shape == shape:
+        if expr == ops.X and (kept[0].shape, kept[0].dtype) == (shape, dtype):
             return kept[0]
-        return self.apply(ops.Elementwise(expr, shape), *kept)
+        return self.apply(ops.Elementwise(expr, shape), *kept, dtype=dtype)
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         shape = tuple(map(int, shape))

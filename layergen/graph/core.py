@@ -18,7 +18,10 @@ FLOPS_PER_ELEMENT = 16  # what moving one float is worth
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """A value in a graph, compared by identity. A constant carries its `data`."""
+    """A value in a graph, compared by identity. A constant carries its `data`.
+
+    `dtype` only says how it is stored. Whatever computes it has already rounded it, so no conversion changes a value.
+    """
 
     shape: Shape
     dtype: DType = DType.FLOAT32

@@ -2,7 +2,7 @@
 
 from layergen.ops.attention import Attention
 from layergen.ops.base import Op, Shape
-from layergen.ops.conv import Conv, MatMul
+from layergen.ops.conv import Conv, IntegerConv, MatMul
 from layergen.ops.elementwise import Elementwise
 from layergen.ops.expr import Expr, X, Y, Z, arg, call, const
 from layergen.ops.movement import Concat, Pad, Reshape, Slice, Transpose

@@ -47,8 +47,13 @@ class Conv(Op):
         return 2 * prod(self.infer(*shapes)) * prod(shapes[1][1:])
 
     def evaluate(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
-        image, weight = arrays[:2]
-        batch, channels, height, width = self.infer(*(array.shape for array in arrays))
+        result = self.sums(*arrays[:2])
+        if self.has_bias:
+            result += arrays[2][:, None, None]
+        return (self.epilogue.evaluate([result, *arrays[self.first_extra :]]),)
+
+    def sums(self, image: np.ndarray, weight: np.ndarray) -> np.ndarray:
+        batch, channels, height, width = self.infer(image.shape, weight.shape, weight.shape[:1])
         y, x = self.window
         padded = np.pad(image, [(0, 0), (0, 0), *self.window.margins])
         filters = weight.reshape(self.groups, channels // self.groups, *weight.shape[1:])
@@ -56,10 +61,7 @@ class Conv(Op):
         for ky, kx in product(range(y.kernel), range(x.kernel)):
             cells = padded[..., ky * y.dilation :: y.stride, kx * x.dilation :: x.stride][..., :height, :width]
             total += np.ascontiguousarray(filters[..., ky, kx]) @ cells.reshape(batch, self.groups, -1, height * width)
-        result = total.reshape(batch, channels, height, width)
-        if self.has_bias:
-            result += arrays[2][:, None, None]
-        return (self.epilogue.evaluate([result, *arrays[self.first_extra :]]),)
+        return total.reshape(batch, channels, height, width)
 
     def window_scale(self, image: np.ndarray, weight: np.ndarray) -> np.ndarray:
         """For each output, its filter's L2 norm times the largest |x| in its window."""
@@ -70,6 +72,26 @@ class Conv(Op):
             peaks[outputs] = np.maximum(peaks[outputs], pixels[inputs])
         norms = np.linalg.norm(weight.reshape(channels, -1).astype(np.float64), axis=1)
         return peaks.repeat(channels // self.groups, 1) * norms[:, None, None]
+
+
+@dataclass(frozen=True)
+class IntegerConv(Conv):
+    """The exact sum of whole numbers, less `zero_point`, times whole weights; then times a scale, plus a bias.
+
+    Inputs: an image of uint8 or int16; constant weights of int8 or int16; the bias (O,); the scale (O,); then the
+    epilogue's. Padding is the zero point. Sums fit in int32. A result of that type is the bare sum.
+    """
+
+    zero_point: int = 0
+
+    @property
+    def first_extra(self) -> int:
+        return 4
+
+    def evaluate(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+        image, weight, bias, scale = arrays[:4]
+        sums = self.sums(image.astype(np.float64) - self.zero_point, weight.astype(np.float64))
+        return (self.epilogue.evaluate([sums * scale[:, None, None] + bias[:, None, None], *arrays[4:]]),)
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "min": np.minimum,
     "neg": np.negative,
     "round": np.rint,
+    "to_byte": lambda x: np.fmin(np.fmax(np.rint(x), 0), 255),  # NaN gives 0
     "remainder": lambda a, b: a - b * np.rint(a / b),
     "if_greater": _if_greater,
     "erf": _erf,

@@ -13,7 +13,8 @@ from layergen.targets import INSTRUCTION_SETS, Target
 from layergen.targets.cpus import CPUS, Cpu
 
 # Each feature with NumPy's names for it, before and since 2.4.
-_VECTORS = {"avx2": "AVX2 X86_V3", "fma": "FMA3 X86_V3", "avx512f": "AVX512F X86_V4", "avx512dq": "AVX512_SKX X86_V4"}
+_VECTORS = {"avx2": "AVX2 X86_V3", "fma": "FMA3 X86_V3", "avx512f": "AVX512F X86_V4"}
+_VECTORS |= dict.fromkeys(("avx512dq", "avx512bw", "avx512vl"), "AVX512_SKX X86_V4")
 _DOT_PRODUCTS = {"avx_vnni": "avxvnni", "avx512_vnni": "avx512vnni", "asimddp": "dotprod"}  # Linux's name: compilers'
 # The first record whose mark is in /proc/cpuinfo. Intel's are features, which a newer CPU has too.
 _MARKS = {

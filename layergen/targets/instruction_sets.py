@@ -17,11 +17,13 @@ class InstructionSet:
         return other.architecture in ("any", self.architecture) and set(other.features) <= set(self.features)
 
 
+_AVX512 = "avx512f", "avx512dq", "avx512bw", "avx512vl"
+
 # Best first.
 INSTRUCTION_SETS = {
     isa.name: isa
     for isa in (
-        InstructionSet("avx512", "AVX-512", "x86_64", 64, 32, 1, ("avx512f", "avx512dq", "avx2", "fma")),
+        InstructionSet("avx512", "AVX-512", "x86_64", 64, 32, 1, (*_AVX512, "avx2", "fma")),
         InstructionSet("avx2", "AVX2 and FMA", "x86_64", 32, 16, 1, ("avx2", "fma")),
         InstructionSet("neon", "NEON", "aarch64", 16, 32, 2),
         InstructionSet("portable", "portable C", "any", 16, 16, 4),

@@ -206,3 +206,25 @@ INLINE ivec halves_dot(ivec a, ivec b, ivec sum, int fused)
         __asm__("vpmaddwd {%3, %2, %1|%1, %2, %3}\n\tvpaddd {%1, %0, %0|%0, %0, %1}" : "+x"(sum), "=&x"(products) : "x"(a), "x"(b));
     return sum;
 }
+
+/* Like the _n forms, for values that lie in memory as bytes. A store keeps each lane's lowest. */
+INLINE ivec ivec_load_uint8(const uint8_t *p, int n)
+{
+    int64_t bytes = 0;
+    if (n == LANES)
+        memcpy(&bytes, p, LANES);
+    else
+        for (int i = 0; i < n; i++)
+            bytes |= (int64_t)p[i] << 8 * i;
+    return _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(bytes));
+}
+INLINE void ivec_store_uint8(uint8_t *p, ivec v, int n)
+{
+    const ivec lowest = _mm256_shuffle_epi8(v, ivec_splat(0x0c080400));
+    const int64_t bytes = _mm_cvtsi128_si64(_mm_unpacklo_epi32(_mm256_castsi256_si128(lowest), _mm256_extracti128_si256(lowest, 1)));
+    if (n == LANES)
+        memcpy(p, &bytes, LANES);
+    else
+        for (int i = 0; i < n; i++)
+            p[i] = (uint8_t)(bytes >> 8 * i);
+}

@@ -246,15 +246,8 @@ static inline ivec join_halves(ivec low, ivec high)
     return _mm512_ternarylogic_epi32(low, _mm512_slli_epi32(high, 16), ivec_splat(0xffff), 0xec); /* a & c | b */
 }
 
-/* Every CPU with AVX-512 DQ has these instructions for 16 bits, except VNNI's. Assembly needs no flag for them. */
+/* Whether the CPU has VNNI. Its instructions are in assembly, which needs no flag for them. */
 static inline int has_fused_dot(void) { return __builtin_cpu_supports("avx512vnni") != 0; }
-
-static inline ivec halves_add(ivec a, ivec b)
-{
-    ivec sum;
-    __asm__("vpaddw {%2, %1, %0|%0, %1, %2}" : "=v"(sum) : "v"(a), "v"(b));
-    return sum;
-}
 
 /* sum plus the products of the low and of the high halves, wrapping around. */
 INLINE ivec halves_dot(ivec a, ivec b, ivec sum, int fused)
@@ -273,3 +266,16 @@ static inline vec rough_exp2(vec t)
 }
 
 static inline vec rough_div(vec a, vec b) { return vec_mul(a, _mm512_rcp14_ps(b)); }
+
+/* Like the _n forms, for values that lie in memory as bytes. A store keeps each lane's lowest. */
+INLINE ivec ivec_load_uint8(const uint8_t *p, int n)
+{
+    return _mm512_cvtepu8_epi32(known(n == LANES) ? _mm_loadu_si128((const __m128i *)p) : _mm_maskz_loadu_epi8(vec_lanes(0, n), p));
+}
+INLINE void ivec_store_uint8(uint8_t *p, ivec v, int n)
+{
+    if (known(n == LANES))
+        _mm_storeu_si128((__m128i *)p, _mm512_cvtepi32_epi8(v));
+    else
+        _mm512_mask_cvtepi32_storeu_epi8(p, vec_lanes(0, n), v);
+}

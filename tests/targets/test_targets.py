@@ -11,7 +11,7 @@ from layergen.targets import INSTRUCTION_SETS, host
 from layergen.targets.cpus import CPUS
 
 AVX2 = "fma avx2"
-AVX512 = f"{AVX2} avx512f avx512dq"
+AVX512 = f"{AVX2} avx512f avx512dq avx512bw avx512vl"
 POINTWISE = lg.Conv2d(256, 256, 1), (1, 28, 28, 256)
 
 

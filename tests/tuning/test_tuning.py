@@ -60,7 +60,9 @@ def test_a_winner_is_built_remembered_and_ignored_without_a_budget(runner_up, mo
 
 @pytest.fixture
 def intel(monkeypatch):
-    cpuinfo = "vendor_id : GenuineIntel\ncpu family : 6\nflags : avx2 fma avx512f avx512dq avx512_fp16"
+    cpuinfo = (
+        "vendor_id : GenuineIntel\ncpu family : 6\nflags : avx2 fma avx512f avx512dq avx512bw avx512vl avx512_fp16"
+    )
     monkeypatch.setattr(host, "_cpuinfo", lambda: cpuinfo)
 
 
