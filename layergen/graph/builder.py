@@ -14,7 +14,6 @@ from layergen.errors import SpecError
 from layergen.graph.core import Graph, Node, Tensor, evaluate
 from layergen.ops import Expr, Op, Shape, Taps, Window
 from layergen.ops.elementwise import broadcast
-from layergen.ops.movement import Movement
 from layergen.ops.reduce import normalize_axis
 
 FLOPS_PER_FOLDED_ELEMENT = 16  # arithmetic counts towards the total, so that a small product cannot take hours
@@ -72,8 +71,8 @@ class Builder:
         """Applies `op` and returns all of its outputs. `dtype` is the first's, if that is not the usual one."""
         shapes = [tensor.shape for tensor in inputs]
         shape = op.infer(*shapes)
-        dtypes = [inputs[0].dtype] if isinstance(op, Movement) else op.dtypes
-        outputs = tuple(Tensor(shape, each) for each in (dtype or dtypes[0], *dtypes[1:]))
+        usual = inputs[0].dtype if op.exact and op.dtypes[0] == DType.FLOAT32 else op.dtypes[0]
+        outputs = tuple(Tensor(shape, each) for each in (dtype or usual, *op.dtypes[1:]))
         if len(outputs) == 1 and all(tensor.data is not None for tensor in inputs):
             self.folded += op.flops(*shapes) // FLOPS_PER_FOLDED_ELEMENT
             self.reserve(shape)
@@ -95,9 +94,14 @@ class Builder:
         groups: int = 1,
         pad_value: float = 0.0,
     ) -> Tensor:
+        """Weights of int8 or int16 make an `IntegerConv`. Passes give it bytes to read, or make it a float one."""
         if pad_value != 0 and window.padded:
             x = self.pad(x, [(0, 0), (0, 0), *window.margins], pad_value)
             window = window.unpadded()
+        if isinstance(weight, np.ndarray) and weight.dtype in (np.int8, np.int16):
+            codes = self.constant(np.ascontiguousarray(weight), DType(weight.dtype.name))
+            line = np.zeros(len(weight)) if bias is None else bias, np.ones(len(weight))
+            return self.apply(ops.IntegerConv(window, groups), x, codes, *map(self.constant, line))
         arrays = [weight] if bias is None else [weight, bias]
         return self.apply(ops.Conv(window, groups, has_bias=bias is not None), x, *map(self.constant, arrays))
 
@@ -121,6 +125,12 @@ class Builder:
             return kept[0]
         return self.apply(ops.Elementwise(expr, shape), *kept, dtype=dtype)
 
+    def stored(self, x: Tensor, dtype: DType) -> Tensor:
+        """The same values in another type, which must hold them."""
+        if x.dtype == dtype:
+            return x
+        return self.map(ops.X, x, dtype=dtype) if x.data is None else self.constant(x.data, dtype)
+
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
         shape = tuple(map(int, shape))
         return x if shape == x.shape else self.apply(ops.Reshape(shape), x)
@@ -139,6 +149,9 @@ class Builder:
 
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         axis = normalize_axis(axis, parts[0].shape)
+        computed = {part.dtype for part in parts if part.data is None} or {part.dtype for part in parts}
+        dtype = computed.pop() if len(computed) == 1 else DType.FLOAT32
+        parts = [self.stored(part, dtype) for part in parts]
         return parts[0] if len(parts) == 1 else self.apply(ops.Concat(axis), *parts)
 
     def pad(self, x: Tensor, widths: Sequence[Sequence[int]], value: float = 0.0) -> Tensor:

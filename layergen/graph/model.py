@@ -30,8 +30,9 @@ class Model(Source):
         return fitted(self.name, self._translated, self.fixed_shapes(), {name: shapes[name] for name in self.inputs})
 
     def _translated(self, shapes: Mapping[str, Shape], builder: Builder) -> Graph:
+        dtypes = self.input_dtypes()
         for name, shape in shapes.items():
-            builder.input(name, shape)
+            builder.input(name, shape, dtypes[name])
         self.translate(builder)
         return builder.finish({name: builder.named[name] for name in self.outputs})
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 
+from layergen.common.dtypes import DType
 from layergen.graph.builder import Builder
 from layergen.graph.core import Graph
 from layergen.ops import Shape
@@ -15,10 +16,14 @@ class Source(ABC):
     """A layer or a model: a picklable description that becomes a graph once its input shapes are known."""
 
     has_weights: bool = True  # if not, its graph holds seeded random ones: good for checking and timing only
+    precision: str = "float32"  # what it is compiled at, unless the caller says
 
     @abstractmethod
     def declared_shapes(self) -> dict[str, DeclaredShape]:
         """Each input's name, in argument order, with what is known of its shape. Images are NCHW."""
+
+    def input_dtypes(self) -> dict[str, DType]:
+        return dict.fromkeys(self.declared_shapes(), DType.FLOAT32)
 
     def fixed_shapes(self) -> dict[str, DeclaredShape]:
         """The sizes that its layers were written for, by input. None marks one that they follow.

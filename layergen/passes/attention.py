@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from layergen import ops
+from layergen.common.dtypes import DType
 from layergen.graph import Node, Tensor
 from layergen.ops import Expr, X, Y
 from layergen.passes.editor import Editor
@@ -46,7 +47,8 @@ def _fused(editor: Editor, scoring: Node, window_masking: Node | None, mixing: N
     nodes: list[Node] = []
 
     def apply(op: ops.Op, *inputs: Tensor) -> Tensor:
-        nodes.append(Node(op, inputs, (Tensor(op.infer(*(t.shape for t in inputs))),), mixing.label))
+        dtype = inputs[0].dtype if op.exact else DType.FLOAT32
+        nodes.append(Node(op, inputs, (Tensor(op.infer(*(t.shape for t in inputs)), dtype),), mixing.label))
         return nodes[-1].outputs[0]
 
     (queries, query_scale), (columns, key_scale) = (_unscaled(editor, tensor) for tensor in scoring.inputs[:2])
@@ -63,7 +65,7 @@ def _fused(editor: Editor, scoring: Node, window_masking: Node | None, mixing: N
     mixed, (output,) = apply(ops.Attention(query_scale * key_scale * scale, masking), *operands), mixing.outputs
     if window_masking:
         mixed = apply(ops.Reshape(output.shape), mixed)
-    if mixing.op.epilogue == X:
+    if mixing.op.epilogue == X and output.dtype == mixed.dtype:
         return [*nodes[:-1], replace(nodes[-1], outputs=(output,))]
     return [*nodes, Formula(mixing.op.epilogue, (mixed, *mixing.inputs[2:])).node(output, mixing.label)]
 

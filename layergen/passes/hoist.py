@@ -69,7 +69,7 @@ class _Move:
             return
         if not isinstance(writer.op, ops.Reshape | ops.Transpose | ops.Slice | ops.Concat):
             raise _BlockedError
-        results = tuple(Tensor(source.shape) for source in writer.inputs)
+        results = tuple(Tensor(source.shape, output.dtype) for source in writer.inputs)
         start = 0
         for source, result in zip(writer.inputs, results):
             lined_up = [operand and self._before(writer, source, start, operand) for operand in operands]
@@ -102,10 +102,10 @@ class _Move:
                     raise _BlockedError
             case _:
                 raise _BlockedError
-        return Tensor(data.shape, data=data)
+        return Tensor(data.shape, operand.dtype, data)
 
     def _view(self, op: ops.Op, operand: Tensor) -> Tensor:
-        result = Tensor(op.infer(operand.shape))
+        result = Tensor(op.infer(operand.shape), operand.dtype)
         self.nodes.append(Node(op, (operand,), (result,), self.label))
         return result
 
@@ -117,7 +117,7 @@ def _for_epilogue(operand: Tensor, image: Tensor) -> Tensor:
     if operand.size != operand.shape[1]:
         raise _BlockedError
     shape = (1, image.shape[1], 1, 1)
-    return Tensor(shape, data=np.broadcast_to(operand.data, shape).copy())
+    return Tensor(shape, operand.dtype, np.broadcast_to(operand.data, shape).copy())
 
 
 def _reshaped(data: np.ndarray, old: Shape, new: Shape) -> np.ndarray:

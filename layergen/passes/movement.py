@@ -35,7 +35,7 @@ def _as_reshape(node: Node) -> Node:
         case ops.Slice(ranges):
             in_order = ranges == tuple(map(range, node.inputs[0].shape))
         case ops.Elementwise(ops.X):
-            in_order = [tensor.shape for tensor in node.inputs] == [shape]
+            in_order = [(tensor.shape, tensor.dtype) for tensor in node.inputs] == [(shape, node.outputs[0].dtype)]
         case _:
             in_order = False
     return replace(node, op=ops.Reshape(shape)) if in_order else node

@@ -68,7 +68,7 @@ def test_onnx_advice_has_every_branch_and_no_constant(tmp_path):
 
 def test_onnx_advice_stops_before_an_output_of_another_type(tmp_path):
     proto = make_model([node("Relu", "x", "r"), node("Greater", "r x")], X.shape)
-    proto.graph.output[0].type.tensor_type.elem_type = TensorProto.BOOL
+    proto.graph.output[0].type.tensor_type.elem_type = TensorProto.COMPLEX64
     assert advised(refusal(load_proto, proto, tmp_path)) == ["r"]
 
 

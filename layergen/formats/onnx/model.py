@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from layergen.common.dtypes import DType
 from layergen.errors import ModelError, SpecError
+from layergen.formats.onnx.element_types import storage_of
 from layergen.formats.onnx.network import Network
 from layergen.formats.onnx.scope import Scope
-from layergen.formats.onnx.support import require_supported
+from layergen.formats.onnx.support import PORT_TYPES, require_supported
 from layergen.formats.onnx.translation import Translation, usable_tensors
 from layergen.formats.refusal import advice, summary
 from layergen.graph import Builder, Tensor
@@ -32,6 +34,9 @@ class OnnxModel(Model):
     def declared_shapes(self) -> dict[str, DeclaredShape]:
         return dict(self.network.inputs)
 
+    def input_dtypes(self) -> dict[str, DType]:
+        return {name: PORT_TYPES.get(self.network.types[name], DType.FLOAT32) for name in self.network.inputs}
+
     def translate(self, builder: Builder) -> None:
         shapes = {name: tensor.shape for name, tensor in builder.inputs.items()}
         for name, shape in shapes.items():
@@ -39,7 +44,8 @@ class OnnxModel(Model):
                 raise SpecError(f"the shape of {name} is {shape}; expected {len(fixed)} axes, as in {fixed}")
         scope = Scope(builder, self.network.opset)
         translation = Translation(scope)
-        values: dict[str, Any] = dict(builder.inputs)
+        values: dict[str, Any] = {n: scope.stored(x, storage_of(np.dtype(x.dtype))) for n, x in builder.inputs.items()}
+        translation.types.noted(list(values), list(values.values()))
         translation.run(self.network.body, values)
         if translation.failures:
             unsupported = any(isinstance(error, ModelError) for _, error in translation.failures)
@@ -50,11 +56,15 @@ class OnnxModel(Model):
             raise SpecError(message) if misfit else ModelError(message + advice(usable), usable_outputs=usable)
         builder.named.update({name: value for name, value in values.items() if isinstance(value, Tensor)})
         for name in self.outputs:
-            value = values[name]
-            floats = isinstance(value, np.ndarray) and value.dtype == np.float32 and value.size > 0
-            if not floats and not isinstance(value, Tensor):
-                raise ModelError(f"output {name!r} of {self.name} is empty, or is not a tensor of float32")
-            builder.named[name] = scope.tensor(value)
+            builder.named[name] = self._output(scope, name, values[name])
+
+    def _output(self, scope: Scope, name: str, value: Any) -> Tensor:
+        if isinstance(value, np.ndarray) and value.size and value.dtype.name in list(DType):
+            value = scope.constant(np.asarray(value, order="C"), DType(value.dtype.name))
+        if not isinstance(value, Tensor):
+            raise ModelError(f"output {name!r} of {self.name} is empty, or is not a tensor of {', '.join(DType)}")
+        halved = self.network.types.get(name.rsplit("#", 1)[0], self.network.types.get(name)) == "float16"
+        return scope.stored(value, PORT_TYPES["float16"]) if halved else value
 
 
 def _known(outputs: Sequence[str], network: Network) -> tuple[str, ...]:

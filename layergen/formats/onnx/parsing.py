@@ -25,6 +25,8 @@ def parse(content: memoryview, name: str, storage: Storage) -> Network:
     except (DecodeError, UnicodeDecodeError):
         raise ModelError(f"{name} is damaged, cut short or not an ONNX file") from None
     opset = next((opset for owner in (model, *model.functions) if (opset := _opset(owner)) is not None), None)
+    if opset is None and any(entry.domain == "com.microsoft" for entry in model.opset_import):
+        opset = NEWEST_OPSET
     if opset is None or not model.graph.output:
         raise ModelError(f"{name} is empty, cut short or not an ONNX model: it declares no opset or no outputs")
     if not OLDEST_OPSET <= opset <= NEWEST_OPSET:

@@ -36,7 +36,7 @@ class Operator:
     """A converter, for opsets from `since` on. Of inputs after the first `values`, it reads only the shape or type.
 
     `check` finds further faults on loading, given the node, what the file stores for each of its inputs (or None),
-    and whether the first input is computed.
+    and whether the first input is computed. A `typed` one chooses its results' types; others' follow their inputs.
     """
 
     convert: Callable[..., Any]
@@ -44,6 +44,7 @@ class Operator:
     outputs: int | None = 1
     values: int | None = None
     check: Check | None = None
+    typed: bool = False
 
     @cached_property
     def parameters(self) -> dict[str, Parameter]:

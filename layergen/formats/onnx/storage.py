@@ -33,7 +33,7 @@ def type_name(code: int) -> str:
 class Storage:
     """Reads the tensors of the model at `model`. `override` replaces its external data file."""
 
-    model: Path
+    model: Path | None  # None for one in memory
     override: Path | None
     locations: set[str] = field(default_factory=set)
     _parts: dict[tuple[Path, int, int], bytes] = field(default_factory=dict)
@@ -86,6 +86,8 @@ class Storage:
         return path
 
     def _beside_model(self, location: str) -> Path:
+        if not self.model:
+            raise ValueError("its data is in another file; load the model by its path, or name that file as weights")
         if not isinstance(location, str):
             raise ValueError("its external data cannot be found")
         relative = Path(location.replace("\\", "/"))

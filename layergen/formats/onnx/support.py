@@ -7,6 +7,7 @@ from inspect import Parameter
 from pathlib import Path
 from typing import Any
 
+from layergen.common.dtypes import DType
 from layergen.common.text import shortened
 from layergen.errors import ModelError
 from layergen.formats.onnx.network import Block, Network, Node, Unreadable
@@ -14,14 +15,13 @@ from layergen.formats.onnx.signatures import Operator, accepted_types, find_oper
 from layergen.formats.refusal import Fault, last_usable, refuse
 from layergen.graph import Tensor
 
-EXACT_IN_FLOAT32 = ("uint8", "int8", "uint16", "int16", "float16", "bool")
+PORT_TYPES = {"float" if dtype == DType.FLOAT32 else dtype.value: dtype for dtype in DType}  # by ONNX's names
 MOST_LABELS = 3
 
 
 class Kind(Enum):
     CONSTANT = auto()  # once the shapes are known
     COMPUTED = auto()
-    INDICES = auto()
     UNKNOWN = auto()  # made by an unsupported operator, which is reported once
 
 
@@ -57,12 +57,12 @@ def _boundary_faults(network: Network, kinds: Mapping[str, Kind]) -> Iterator[tu
             readers[name].add(node.operator)
     for name in network.inputs:
         declared = network.types[name]
-        if declared != "float" and not readers[name] <= ({"Cast"} if declared in EXACT_IN_FLOAT32 else set()):
-            yield name, Fault(f"input {name!r} holds {declared}; expected float")
+        if declared not in PORT_TYPES and not readers[name] <= ({"Cast"} if declared == "uint16" else set()):
+            yield name, Fault(f"input {name!r} holds {declared}; expected {', '.join(PORT_TYPES)}")
     for name in network.body.outputs:
         declared = network.types.get(name, "float")
-        if declared != "float" and kinds.get(name) not in (Kind.INDICES, Kind.UNKNOWN):
-            yield name, Fault(f"output {name!r} holds {declared}; expected float")
+        if declared not in PORT_TYPES and kinds.get(name) is not Kind.UNKNOWN:
+            yield name, Fault(f"output {name!r} holds {declared}; expected {', '.join(PORT_TYPES)}")
 
 
 class _Survey:
@@ -108,10 +108,6 @@ class _Survey:
         if node.branches and len(sources) > 1:
             sources = {Kind.UNKNOWN}  # which branch runs depends on the shapes
         result = next((kind for kind in (Kind.UNKNOWN, Kind.COMPUTED) if kind in sources), Kind.CONSTANT)
-        if node.operator == "Identity" and Kind.INDICES in sources:
-            result = Kind.INDICES
-        if node.operator == "MaxPool":
-            return [result, *[Kind.INDICES] * len(node.outputs)]
         return [result] * len(node.outputs)
 
 
@@ -140,8 +136,6 @@ def _input_faults(node: Node, operator: Operator, kinds: Mapping[str, Kind]) -> 
     for slot, name in paired:
         if name and name not in kinds:
             yield f"nothing computes its input {name!r}"
-        elif kinds.get(name) is Kind.INDICES and node.operator != "Identity":
-            yield f"{slot.name} ({name!r}) holds pooling indices, which can only be an output of the model"
         elif kinds.get(name) is Kind.COMPUTED and Tensor not in accepted_types(slot):
             yield f"{slot.name} ({name!r}) depends on the input's values; expected a constant"
 

@@ -56,6 +56,8 @@ class Translation:
         results = result if isinstance(result, tuple) else (result,)
         if noted := sizing(node, dict(zip(operator.parameters, positional)) | named, results[0]):
             self.scope.sizings[id(node)] = noted
+        if operator.typed:
+            return self.types.noted(node.outputs, results)
         return self.types.settled(node, [values.get(name) for name in node.inputs], results)
 
     def _take(self, branch: Block, node: Node, values: Values) -> Sequence[Any]:

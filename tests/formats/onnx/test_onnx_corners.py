@@ -48,6 +48,14 @@ def function(text, opset=18):
         "f = Cast<to = 1>(c) q = CastLike(x, f)",
         "h = Cast<to = 1>(a) k = Add(h, one) r = Sqrt(k) q = CastLike(r, w)",
         "q = Where(c, d, e)",
+        "v = Where(c, high, low) q = Add(v, v)",
+        "v = Where(c, high, low) q = Sub(low, v)",
+        "v = Mul(w, w) u = Mul(v, w) q = Cast<to = 3>(u)",
+        "q = ReduceMean(w, last)",
+        "q = Mod(w, three)",
+        "q = Mod<fmod = 1>(w, three)",
+        "q = CastLike(x, w)",
+        "k = Cast<to = 6>(x) q = Abs(k)",
         "k = ReduceLogSumExp(pads) q = Add(w, k)",
     ],
 )
@@ -68,12 +76,7 @@ def test_compiled_integer_division_is_exact(tmp_path):
     ("nodes", "cause"),
     [
         ("v = Add(w, big) q = Sub(v, big)", "may run from 16777209 to 16777224"),
-        ("v = Where(c, high, low) q = Add(v, v)", "expected 0 to 255"),
-        ("v = Where(c, high, low) q = Sub(low, v)", "may run from -197"),
-        ("q = ReduceMean(w, last)", "computes in int64"),
-        ("q = Pow(two, x)", "computes in int64"),
         ("q = Div(w, none)", "by zero"),
-        ("q = CastLike(x, w)", "casts to int64"),
         ("v = Where(c, d, e) u = Add(v, e) q = Sub(u, d)", "computes in float64"),
     ],
 )

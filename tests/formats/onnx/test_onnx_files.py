@@ -104,7 +104,7 @@ def test_one_message_lists_everything(tmp_path):
         node("Relu", "d", "e", name="odd", slope=0.1),
         node("Resize", "e _ w", "f", name="smooth", antialias=1),
         node("Conv", "f x", "g", name="dynamic"),
-        node("Cast", "x", "h", name="narrow", to=TensorProto.INT8),
+        node("Cast", "x", "h", name="narrow", to=TensorProto.STRING),
         node("Add", "g h"),
     ]
     message = refusal(make_model(nodes, X.shape, w=noise(2, 3, 3, 3)), tmp_path)
@@ -115,7 +115,7 @@ def test_one_message_lists_everything(tmp_path):
         "Relu node 'odd': attribute 'slope'",
         "Resize node 'smooth': antialias is 1",
         "Conv node 'dynamic': weight ('x') depends on the input's values",
-        "Cast node 'narrow': to is int8",
+        "Cast node 'narrow': to is string",
     ]:
         assert part in message
     assert message.count("\n") == 7
@@ -143,7 +143,6 @@ def test_an_unsupported_tail_can_be_left_off(tmp_path):
         ([node("Add", "x")], "b is missing"),
         ([node("Relu", "x x")], "it has 2 inputs"),
         ([node("Flatten", axis="one")], "expected an integer"),
-        ([node("MaxPool", "x", "p i", kernel_shape=[2, 2]), node("Neg", "i")], "pooling indices"),
     ],
 )
 def test_malformed_graphs(tmp_path, nodes, cause):

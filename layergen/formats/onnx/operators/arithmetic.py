@@ -1,4 +1,4 @@
-"""Element-wise operators. A computed tensor of booleans is held as ones and zeros."""
+"""Element-wise operators."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -9,7 +9,7 @@ import numpy as np
 from layergen.formats.onnx.scope import Scope, Value
 from layergen.formats.onnx.signatures import Flag, converts
 from layergen.graph import Tensor
-from layergen.ops import Expr, X, Y, Z, call, formulas
+from layergen.ops import FLT_MAX, Expr, X, Y, Z, call, formulas
 from layergen.ops.elementwise import broadcast
 from layergen.ops.expr import PLAIN
 
@@ -61,15 +61,18 @@ def mean(scope: Scope, /, *inputs: Value) -> Value:
 @converts("Div")
 def div(scope: Scope, a: Value, b: Value, /) -> Value:
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and a.dtype.kind != "f":
-        return (a - mod(scope, a, b, fmod=1)) // b  # integers round towards zero
+        return (a - np.asarray(mod(scope, a, b, fmod=1))) // b  # integers round towards zero
     return scope.formula(X / Y, a, b)
 
 
 @converts("Mod")
-def mod(scope: Scope, a: np.ndarray, b: np.ndarray, /, *, fmod: Flag = 0) -> np.ndarray:
-    scope.reserve(broadcast(a.shape, b.shape))
-    if b.dtype.kind != "f" and not b.all():
+def mod(scope: Scope, a: Value, b: Value, /, *, fmod: Flag = 0) -> Value:
+    if isinstance(b, np.ndarray) and b.dtype.kind != "f" and not b.all():
         raise ZeroDivisionError("it divides an integer by zero")
+    if isinstance(a, Tensor) or isinstance(b, Tensor):
+        rest = call("fmod", X, Y)
+        return scope.formula(rest if fmod else rest + call("if_greater", 0, rest * call("sign", Y), Y, 0), a, b)
+    scope.reserve(broadcast(a.shape, b.shape))
     return np.fmod(a, b) if fmod else np.mod(a, b)
 
 
@@ -86,6 +89,17 @@ def compare(scope: Scope, a: Value, b: Value, /) -> Value:
         return scope.formula(expr, a, b)
     scope.reserve(broadcast(a.shape, b.shape))
     return function(a, b)
+
+
+@converts("IsNaN")
+def is_nan(scope: Scope, x: Value, /) -> Value:
+    return scope.formula(call("if_greater", call("abs", X), -1, 0, 1), x, dtype=np.dtype(bool))
+
+
+@converts("IsInf")
+def is_infinite(scope: Scope, x: Value, /, *, detect_negative: Flag = 1, detect_positive: Flag = 1) -> Value:
+    negative = call("if_greater", -FLT_MAX, X, detect_negative, 0)
+    return scope.formula(call("if_greater", X, FLT_MAX, detect_positive, negative), x, dtype=np.dtype(bool))
 
 
 @converts("Where")

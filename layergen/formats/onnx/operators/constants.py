@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from layergen.errors import ModelError
+from layergen.formats.onnx.element_types import storage_of, wrapped
 from layergen.formats.onnx.network import Block, Node
 from layergen.formats.onnx.scope import Scope, Value
 from layergen.formats.onnx.signatures import Flag, Floats, Ints, converts
@@ -72,8 +73,6 @@ def _cast_faults(node: Node, stored: list[Any], computed: bool) -> Iterator[str]
     to = type_name(np.asarray(node.attributes["to"]).item())
     if to not in NUMBER_TYPES:
         yield f"to is {to}, which is not supported"
-    elif computed and to not in ("float", "bool"):
-        yield f"to is {to}; a computed tensor can only be float32 or bool"
 
 
 @converts("Cast", check=_cast_faults)
@@ -87,14 +86,18 @@ def cast_like(scope: Scope, x: Value, like: Value, /, *, saturate: Flag = 1, rou
 
 
 def _converted(scope: Scope, x: Value, dtype: np.dtype) -> Value:
-    if x.dtype == dtype:
+    if np.dtype(x.dtype) == dtype:
         return x
     if isinstance(x, np.ndarray):
         scope.reserve(x.shape)
         return x.astype(dtype)
-    if dtype != np.bool_:
-        raise ModelError(f"it casts to {dtype}; a computed tensor can only be float32 or bool")
-    return scope.map(call("if_greater", np.finfo(np.float32).tiny.item(), call("abs", X), 0, 1), x)
+    expr = X
+    if dtype == np.bool_:
+        expr = call("if_greater", np.finfo(np.float32).tiny.item(), call("abs", X), 0, 1)
+    elif dtype.kind != "f" and not np.can_cast(x.dtype.value, dtype):
+        expr = call("trunc", X) if np.dtype(x.dtype.value).kind == "f" else X
+        expr = wrapped(expr, dtype) if dtype.itemsize < 4 else expr
+    return scope.map(expr, x, dtype=storage_of(dtype))
 
 
 @converts("Identity")
