@@ -5,10 +5,12 @@ from functools import cached_property
 from math import prod
 
 from layergen.codegen.environment import offset
+from layergen.common.dtypes import DType
 from layergen.common.options import Options
 from layergen.common.signature import Port, Signature
 from layergen.graph import Graph, Tensor
 from layergen.ops import Conv, Shape
+from layergen.ops.pool import Selection
 
 
 @dataclass(frozen=True)
@@ -30,15 +32,16 @@ class Argument:
 
     @property
     def element(self) -> str:
-        return self.port.dtype.c_type
+        """As the header spells it, which C++ reads too."""
+        return "bool" if self.port.dtype == DType.BOOL else self.port.dtype.c_type
 
     @property
     def pointer(self) -> str:
-        return f"{'' if self.written else 'const '}{self.element} *"
+        return f"{'' if self.written else 'const '}{self.port.dtype.c_type} *"
 
     @property
     def declaration(self) -> str:
-        return self.pointer + self.name
+        return f"{'' if self.written else 'const '}{self.element} *{self.name}"
 
     @property
     def size(self) -> int:
@@ -47,7 +50,8 @@ class Argument:
     @property
     def description(self) -> str:
         order = f"in {self.layout} order" if len(self.port.shape) == 4 else "row-major"
-        return f"{self.element}{subscripts(self.port.shape)}, {order}"
+        bits = ", as the bits of IEEE float16" if self.port.dtype == DType.FLOAT16 else ""
+        return f"{self.element}{subscripts(self.port.shape)}, {order}{bits}"
 
 
 @dataclass(frozen=True)
@@ -93,24 +97,42 @@ class Interface:
     def weight_parameters(self) -> list[str]:
         return ["weight", "bias"] if self.separate_weights else ["weights"]
 
+    @cached_property
+    def weight_type(self) -> str:
+        """What NAME_pack's pointers point to."""
+        return "float" if all(tensor.dtype == DType.FLOAT32 for tensor in self.graph.constants()) else "void"
+
+    @property
+    def quantised(self) -> bool:
+        """Whether any weights are narrower than floats."""
+        return any(tensor.dtype.size < DType.FLOAT32.size for tensor in self.graph.constants())
+
+    @cached_property
+    def pooling_indices(self) -> set[str]:
+        """The outputs that say where maxima lie."""
+        indices = {tensor for node in self.graph.nodes if isinstance(node.op, Selection) for tensor in node.outputs[1:]}
+        return {name for name, tensor in self.graph.outputs.items() if tensor in indices}
+
     @property
     def weight_shapes(self) -> list[str]:
         """Of the weight and the bias, if the constants are just those of one convolution."""
         constants = self.graph.constants()
         filters = [list(node.inputs[1 : node.op.first_extra]) for node in self.graph.nodes if isinstance(node.op, Conv)]
-        return [subscripts(tensor.shape) for tensor in constants] if filters == [constants] else []
+        return (
+            [subscripts(tensor.shape) for tensor in constants]
+            if filters == [constants] and self.weight_type == "float"
+            else []
+        )
 
     def weight_addresses(self) -> dict[Tensor | None, str]:
         """Where NAME_pack finds each constant."""
         if self.separate_weights:
             assert self.weight_shapes, "a pass has changed the layer's constants"
             return dict(zip(self.graph.constants(), self.weight_parameters))
-        addresses: dict[Tensor | None, str] = {}
-        start = 0
-        for tensor in self.graph.constants():
-            addresses[tensor] = "weights" + offset(start)
-            start += tensor.size
-        return addresses
+        starts = self.graph.weight_offsets().items()
+        if self.weight_type == "float":
+            return {tensor: "weights" + offset(start // DType.FLOAT32.size) for tensor, start in starts}
+        return {t: f"(const {t.dtype.c_type} *)((const char *)weights{offset(start)})" for t, start in starts}
 
 
 def subscripts(shape: Shape) -> str:

@@ -103,7 +103,7 @@ def routines(interface: Interface, implementations: Iterable[Implementation]) ->
         for name, parameters in implementation.parameters.items():
             used.setdefault(name, set()).update(parameters)
     types = (
-        dict.fromkeys(interface.weight_parameters, "const float *")
+        dict.fromkeys(interface.weight_parameters, f"const {interface.weight_type} *")
         | {"packed": "const char *", "dy": "const float *", "indices": "const int32_t *", "dx": "float *"}
         | {argument.name: argument.pointer for argument in interface.arguments}
         | {"arena": "char *", "member": "int ", "size": "int ", "self": f"struct {interface.name}_member *"}

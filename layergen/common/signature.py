@@ -24,7 +24,7 @@ class Signature:
     name: str
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
-    weight_floats: int
+    weight_floats: int  # the size of the weights, in units of four bytes whatever their types
     packed_bytes: int
     arena_bytes: int  # shared by the threads of one call
     scratch_bytes: int  # for each thread

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from layergen.common.dtypes import DType
 from layergen.common.options import Options
 from layergen.common.shapes import in_layout
 from layergen.common.signature import ACCOUNT_BYTES, ALIGNMENT, Port, Signature
@@ -91,9 +92,11 @@ class Program:
         return f"<Program {self.name!r} for {targets}{self.options.precision_note}: see .source and .plan>"
 
     def weights(self) -> np.ndarray:
-        """What NAME_pack takes."""
-        arrays = [tensor.data.reshape(-1) for tensor in self.graph.constants() if tensor.data is not None]
-        return np.concatenate([np.empty(0, np.float32), *arrays])
+        """The bytes that NAME_pack takes."""
+        weights = np.zeros(self.graph.weight_bytes, np.uint8)
+        for tensor, start in self.graph.weight_offsets().items():
+            np.ndarray(tensor.shape, tensor.dtype.value, weights, start)[...] = tensor.data
+        return weights
 
     @cached_property
     def signature(self) -> Signature:
@@ -103,7 +106,7 @@ class Program:
             self.name,
             inputs=self._ports(self.graph.inputs),
             outputs=self._ports(self.graph.outputs),
-            weight_floats=sum(tensor.size for tensor in self.graph.constants()),
+            weight_floats=self.graph.weight_bytes // DType.FLOAT32.size,
             packed_bytes=packed_bytes and packed_bytes + ALIGNMENT,
             arena_bytes=max(plan.arena_bytes for plan in plans) + ACCOUNT_BYTES + ALIGNMENT,
             scratch_bytes=max(plan.scratch_bytes for plan in plans),

@@ -40,7 +40,7 @@ class CModule:
         texts = dict(self.program.files)
         files: dict[str, Content] = {}
         if self.weights_file:
-            weights = files[self.weights_file] = self.program.weights().astype("<f4", copy=False).data.cast("B")
+            weights = files[self.weights_file] = self.program.weights().data
             if self.embedded:
                 text = render("export/weights.c.j2", api=self.api, size=len(weights), digest=digest(weights))
                 texts[f"{self.name}_weights.c"] = text

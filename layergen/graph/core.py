@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from math import prod
 
 import numpy as np
@@ -11,7 +12,8 @@ import numpy as np
 from layergen.common.dtypes import DType
 from layergen.common.limits import MAX_ELEMENTS, MAX_RANK
 from layergen.errors import SpecError
-from layergen.ops import Op, Shape
+from layergen.ops import AvgPool, Conv, Elementwise, Op, Shape
+from layergen.ops.pool import Selection
 
 FLOPS_PER_ELEMENT = 16  # what moving one float is worth
 
@@ -72,6 +74,15 @@ class Graph:
         used = [*(tensor for node in self.nodes for tensor in node.inputs), *self.outputs.values()]
         return [tensor for tensor in dict.fromkeys(used) if tensor.data is not None]
 
+    def weight_offsets(self) -> dict[Tensor, int]:
+        """The byte at which each constant starts in that file."""
+        constants = self.constants()
+        return dict(zip(constants, accumulate(map(_filed_bytes, constants), initial=0)))
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(map(_filed_bytes, self.constants()))
+
     def pruned(self) -> Graph:
         """Without the nodes that no output needs."""
         needed, kept = set(self.outputs.values()), []
@@ -83,13 +94,17 @@ class Graph:
         return replace(self, nodes=tuple(reversed(kept)), named=named)
 
     def evaluate(self, arrays: Sequence[np.ndarray], dtype: type = np.float64) -> list[np.ndarray]:
-        """The outputs, computed in `dtype`, for inputs in the order of `inputs`. Images are NCHW."""
-        values = dict(zip(self.inputs.values(), arrays, strict=True))
+        """The outputs for inputs in the order of `inputs`. Images are NCHW.
+
+        Floats are computed and returned in `dtype`. Integers and booleans have their own types.
+        """
+        values = {t: _held(t, np.asarray(array), dtype) for t, array in zip(self.inputs.values(), arrays, strict=True)}
         for node, finished in zip(self.nodes, self._last_uses()):
-            values.update(zip(node.outputs, evaluate(node.op, [values.get(t, t.data) for t in node.inputs], dtype)))
+            results = evaluate(node.op, [values.get(t, t.data) for t in node.inputs], dtype)
+            values.update((tensor, _held(tensor, result, dtype)) for tensor, result in zip(node.outputs, results))
             for tensor in finished:
                 values.pop(tensor, None)
-        return [np.array(_cast(values.get(tensor, tensor.data), dtype), order="C") for tensor in self.outputs.values()]
+        return [np.array(_held(t, values.get(t, t.data), dtype), order="C") for t in self.outputs.values()]
 
     def _last_uses(self) -> Iterator[set[Tensor]]:
         last = {tensor: node for node in self.nodes for tensor in node.inputs}
@@ -100,10 +115,25 @@ class Graph:
 def evaluate(op: Op, arrays: Sequence[np.ndarray | None], dtype: type = np.float64) -> tuple[np.ndarray, ...]:
     """The reference result of one operation. NaN and infinity are results here, not warnings."""
     with np.errstate(all="ignore"):
-        return op.evaluate(*(_cast(array, dtype) for array in arrays))
+        return op.evaluate(*(_operand(op, array, dtype) for array in arrays))
 
 
-def _cast(array: np.ndarray | None, dtype: type) -> np.ndarray:
+def _filed_bytes(constant: Tensor) -> int:
+    """Padded, so that a float may follow."""
+    return -(-constant.size * constant.dtype.size // DType.FLOAT32.size) * DType.FLOAT32.size
+
+
+def _operand(op: Op, array: np.ndarray | None, dtype: type) -> np.ndarray:
+    """Integers of 32 and 64 bits lose nothing: they stay as they are, or in a formula become the widest float."""
     assert array is not None, "a tensor is used before it is computed"
-    with np.errstate(over="ignore"):
-        return array if array.dtype == np.int32 else np.asarray(array, dtype)
+    if array.dtype not in (np.int32, np.int64) or isinstance(op, Conv | Selection | AvgPool):
+        return np.asarray(array, dtype)
+    return array.astype(np.longdouble) if isinstance(op, Elementwise) else array
+
+
+def _held(tensor: Tensor, array: np.ndarray | None, dtype: type) -> np.ndarray:
+    assert array is not None, "an output is never computed"
+    with np.errstate(all="ignore"):
+        if not tensor.dtype.whole:
+            return np.asarray(array, dtype)
+        return np.asarray(array if array.dtype == tensor.dtype.value else array.astype(np.int64), tensor.dtype.value)

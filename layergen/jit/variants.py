@@ -80,7 +80,8 @@ class Variants:
     def __init__(self, jit: Jit, shapes: dict[str, Shape], graph: Graph, signature: Signature) -> None:
         self.signature = signature
         self._jit, self._shapes = jit, shapes
-        self._work = max(1, graph.work - FLOPS_PER_ELEMENT * signature.weight_floats)  # weights are read once a call
+        weights = sum(tensor.size for tensor in graph.constants())
+        self._work = max(1, graph.work - FLOPS_PER_ELEMENT * weights)  # weights are read once a call
         waits = 1 + len(graph.nodes) // 2 * (jit.threads > 1)
         self._overhead = FLOPS_PER_CALL * jit.threads * waits + FLOPS_PER_PACKED_BYTE * signature.packed_bytes
         self._holds: dict[tuple[Division, int], bool] = {}

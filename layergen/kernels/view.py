@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 from layergen.common.dtypes import DType
@@ -47,6 +47,10 @@ class View:
     def compact(self, order: Sequence[int] | None = None) -> View:
         """A dense view of the same shape and type."""
         return View.dense(self.shape, order, self.dtype)
+
+    def typed(self, dtype: DType) -> View:
+        """This view if it has that type, and else that of a dense copy in the same order."""
+        return self if dtype == self.dtype else replace(self.compact(self.order), dtype=dtype)
 
     def runs_along(self, axis: int) -> bool:
         """Whether neighbours along `axis` are neighbours in memory."""

@@ -43,9 +43,12 @@ def find_destinations(graph: Graph, outputs: list[MemRef]) -> dict[Tensor, MemRe
         if isinstance(node.op, ops.Concat | ops.Pad):
             whole = destinations.setdefault(result, MemRef.fresh(inner_view(result)))
             for part, slot in zip(node.inputs, slots(node, whole)):
-                destinations.setdefault(part, slot)
+                if part.dtype == result.dtype:
+                    destinations.setdefault(part, slot)
         elif result in destinations and node.inputs and readers[node.inputs[0]] == 1:
             source = node.inputs[0]
+            if source.dtype != result.dtype:
+                continue
             if isinstance(node.op, ops.Transpose):
                 destinations.setdefault(source, destinations[result].transposed(np.argsort(node.op.order).tolist()))
             elif isinstance(node.op, ops.Reshape) and (destination := destinations[result].reshaped(source.shape)):

@@ -1,14 +1,19 @@
-"""Picks a node's schedule together with the layouts of its tensors, looking ahead to what their readers will pay."""
+"""Picks a node's schedule together with the layouts of its tensors, looking ahead to what their readers will pay.
+
+A type is chosen as a layout is. Where no schedule takes a tensor's own, or none does well, a copy converts it.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from itertools import product
 
 from layergen import ops
+from layergen.common.dtypes import DType
 from layergen.graph import Graph, Node, Tensor
 from layergen.kernels import Schedule
 from layergen.kernels.view import View
 from layergen.ops.movement import Movement
+from layergen.ops.pool import Selection
 from layergen.planning.choice import Chooser
 from layergen.planning.destinations import inner_view, row_major
 from layergen.planning.steps import MemRef
@@ -54,20 +59,28 @@ class Layouts:
     def _onward_cost(self, tensor: Tensor, view: View) -> float:
         if tensor in self.destinations:
             return self._copy_cost(view, self.destinations[tensor].view)
-        return self._penalties[tensor][view]
+        own = view.typed(tensor.dtype)
+        return self._copy_cost(view, own) + self._penalties[tensor][own]
 
     def _copy_cost(self, source: View, destination: View) -> float:
         return 0 if source == destination else self.chooser.price(self.chooser.mapper(ops.X, (source,), destination))
 
     def _options(self, node: Node, given: Sequence[View]) -> Iterator[Schedule]:
         """The best schedule for each way of laying out the node's inputs and outputs."""
+        wanted = [self.destinations[t].view if t in self.destinations else inner_view(t) for t in node.outputs]
+        for reads, writes in product(_input_types(node, given), _output_types(node)):
+            inputs, outputs = tuple(map(View.typed, given, reads)), tuple(map(View.typed, wanted, writes))
+            yield from self._laid_out(node, inputs, outputs)
+
+    def _laid_out(self, node: Node, given: Sequence[View], wanted: tuple[View, ...]) -> Iterator[Schedule]:
         op = node.op
-        wanted = tuple(self.destinations[t].view if t in self.destinations else inner_view(t) for t in node.outputs)
         orders = [view.order for view in (*_dense(node.outputs[0]), *given[: not hasattr(op, "window")])]
         for outputs in dict.fromkeys([wanted, *(tuple(view.compact(order) for view in wanted) for order in orders)]):
             choices = [list(dict.fromkeys([view, *_dense(view)])) for view in given]
             if isinstance(op, ops.Elementwise):
                 choices = [[_following(view, outputs[0])] for view in given]
+                if given and given[0].dtype != outputs[0].dtype:  # a conversion may also transpose
+                    choices[0] = list(dict.fromkeys([*choices[0], given[0]]))
             elif isinstance(op, ops.Conv | ops.MatMul):
                 choices[op.first_extra :] = [[_following(view, outputs[0])] for view in given[op.first_extra :]]
                 if isinstance(op, ops.Conv):
@@ -77,6 +90,35 @@ class Layouts:
             for inputs in product(*choices):
                 if schedule := self.chooser.best(self.chooser.problem(op, inputs, outputs)):
                     yield schedule
+
+
+def _input_types(node: Node, given: Sequence[View]) -> list[tuple[DType, ...]]:
+    """The types that a node may read its inputs in: their own, their own only if bytes, and the usual ones."""
+    op = node.op
+    if isinstance(op, ops.Elementwise):
+        return [tuple(view.dtype for view in given)]
+    fixed = dict.fromkeys(getattr(op, "index_inputs", ()), DType.INT32)
+    if isinstance(op, ops.IntegerConv):
+        fixed |= {index: given[index].dtype for index in range(1, op.first_extra)}
+        fixed[0] = DType.UINT8 if DType.UINT8 in (node.inputs[0].dtype, given[0].dtype) else DType.INT16
+    own = [_offered(op, tensor.dtype) for tensor in node.inputs]
+    options = own, [each if each == DType.UINT8 else DType.FLOAT32 for each in own], [DType.FLOAT32] * len(own)
+    return list(dict.fromkeys(tuple(fixed.get(*pair) for pair in enumerate(types)) for types in options))
+
+
+def _output_types(node: Node) -> list[tuple[DType, ...]]:
+    op, own = node.op, tuple(tensor.dtype for tensor in node.outputs)
+    if isinstance(op, ops.Elementwise):
+        return [own]
+    if isinstance(op, ops.IntegerConv) and own[0].wide:
+        return [(DType.INT32,)]
+    offered = tuple(usual if usual.wide else _offered(op, each) for each, usual in zip(own, op.dtypes))
+    return list(dict.fromkeys([offered, op.dtypes]))
+
+
+def _offered(op: ops.Op, dtype: DType) -> DType:
+    """To a pooling algorithm int32 means indices, so values are never offered to it in that type."""
+    return DType.FLOAT32 if dtype.wide and isinstance(op, Selection) else dtype
 
 
 def _dense(tensor: Tensor | View) -> tuple[View, View]:

@@ -91,7 +91,8 @@ class _Lowering:
             results.append(destination if destination and destination.view == view else MemRef.fresh(view))
         self.steps.append(Step(schedule, sources, tuple(results), node.label))
         for tensor, ref in zip(node.outputs, results):
-            self.refs[tensor] = self.destinations.get(tensor, ref)
+            own = ref if ref.view.dtype == tensor.dtype else MemRef.fresh(ref.view.typed(tensor.dtype))
+            self.refs[tensor] = self.destinations.get(tensor, own)
             self.copy(ref, self.refs[tensor])
 
     def _laid_out(self, tensor: Tensor, view: View) -> MemRef:

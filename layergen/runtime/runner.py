@@ -25,9 +25,9 @@ def require_success(status: int) -> None:
 
 
 def pack(library: Library, signature: Signature, *weights: np.ndarray | None) -> memoryview:
-    """Calls NAME_pack on float32 arrays. None stands for NULL."""
+    """Calls NAME_pack on dense arrays. None stands for NULL."""
     packed = memory.allocate(signature.packed_bytes)
-    pointers = [ffi.NULL if array is None else pointer_to(arguments.float32(array)) for array in weights]
+    pointers = [ffi.NULL if array is None else pointer_to(array) for array in weights]
     require_success(library.function(f"{signature.name}_pack", len(weights) + 1)(*pointers, pointer_to(packed)))
     return packed
 

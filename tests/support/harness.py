@@ -52,7 +52,15 @@ def check(graph, inputs=None, *, exact=False, **options):
 
 def random_inputs(graph, seed=0):
     rng = np.random.default_rng(seed)
-    return [rng.standard_normal(tensor.shape, np.float32) for tensor in graph.inputs.values()]
+    return [random_array(rng, tensor.shape, tensor.dtype) for tensor in graph.inputs.values()]
+
+
+def random_array(rng, shape, dtype):
+    """Normal floats, or integers from the type's whole range."""
+    if not dtype.whole:
+        return rng.standard_normal(shape, np.float32).astype(dtype.value)
+    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype.value).min, np.iinfo(dtype.value).max)
+    return rng.integers(low, high, shape, dtype.value, endpoint=True)
 
 
 def run(what, inputs, **options):
@@ -71,7 +79,7 @@ def built(what, *, target="native", threads=(1, 3), compiler="cc", sanitize=Fals
     ports = signature.inputs + signature.outputs
     arguments = ", ".join(f"ports[{index}]" for index in range(len(ports)))
     calls = f"""
-        int {signature.name}_pack(const float *, void *);
+        int {signature.name}_pack(const void *, void *);
         int {signature.name}_run(const void *, {"void *, " * len(ports)}void *, int);
         int fenced_pack(const float *weights, void *packed) {{ return {signature.name}_pack(weights, packed); }}
         int fenced_run(const void *packed, void *const *ports, void *workspace, int threads)
@@ -84,7 +92,7 @@ def built(what, *, target="native", threads=(1, 3), compiler="cc", sanitize=Fals
     sources = {"program.c": what.source, "calls.c": calls + _sizes(len(signature.inputs), port_bytes, *memory)}
 
     def run_on(inputs):
-        arrays = [what.weights(), *(_to_layout(np.asarray(array, np.float32), what.options.layout) for array in inputs)]
+        arrays = [what.weights(), *(_to_layout(array, what.options.layout) for array in _typed(what.graph, inputs))]
         assert [array.shape for array in arrays[1:]] == [port.shape for port in what.signature.inputs]
         sent = b"".join(array.tobytes() for array in arrays)
         at_start, at_end = (_outputs(call(sent, side, *map(str, threads)), what, threads) for side in SIDES)
@@ -121,7 +129,7 @@ def check_schedules(schedules, values=small_integers, **tolerance):
 
 def assert_accurate(graph, inputs, outputs, *, exact=False, precision="float32"):
     """Holds each output to the documented rule that fits what computes it, or with `exact` to equality."""
-    failures, arrays = [], [np.asarray(array, np.float32) for array in inputs]
+    failures, arrays = [], _typed(graph, inputs)
     for name, expected in expected_of_layers(graph, arrays, precision).items():
         try:
             (Expected(expected.value) if exact else expected).compare(name, outputs[name])
@@ -130,6 +138,10 @@ def assert_accurate(graph, inputs, outputs, *, exact=False, precision="float32")
             steps = (f"\n    {node.op} of {[source.shape for source in node.inputs]}"[:400] for node in nodes[-4:])
             failures.append(f"{failure}{''.join(steps)}")
     assert not failures, f"{len(failures)} of {len(graph.outputs)} outputs are wrong:\n" + "\n".join(failures[:8])
+
+
+def _typed(graph, inputs):
+    return [np.asarray(array, tensor.dtype.value) for tensor, array in zip(graph.inputs.values(), inputs, strict=True)]
 
 
 def _to_layout(array, layout):

@@ -6,57 +6,18 @@ from functools import cached_property
 from typing import Any
 
 from layergen.common.dtypes import DType
-from layergen.kernels.base import Problem
-from layergen.kernels.costs import expression_cycles
+from layergen.kernels.base import LINE_BYTES, LINE_FLOATS, Problem, ceil_div
+from layergen.kernels.elementwise.formula import CLOSED, ROUNDINGS, Formula, divides, is_whole, needs_integers
 from layergen.kernels.moves import CALL_CYCLES, loading_cycles, storing_cycles
-from layergen.kernels.nest import Loop, Nest, NestSchedule, others, output_loops
-from layergen.ops import Elementwise, X
+from layergen.kernels.nest import Loop, Nest, others, output_loops
+from layergen.ops import Expr
 
 EXPOSED = 0.3  # the part of moving or computing that the longer of the two does not hide
 
 
-class Formula(NestSchedule[Elementwise]):
-    """What the algorithms for `Elementwise` have in common."""
-
-    @classmethod
-    def takes(cls, problem: Problem[Any]) -> bool:
-        """A copy only moves bits, so it serves any type that fills a lane."""
-        dtype, *mixed = {view.dtype for view in (*problem.inputs, *problem.outputs)}
-        copies = isinstance(problem.op, Elementwise) and problem.op.expr == X
-        return not mixed and (dtype.size == DType.FLOAT32.size if copies else dtype in cls.dtypes)
-
-    @cached_property
-    def loops(self) -> list[Loop]:
-        return output_loops(self.problem)
-
-    @property
-    def copies(self) -> bool:
-        return self.op.expr == X
-
-    @property
-    def title(self) -> str:
-        return "copy" if self.copies else self.op.expr.function if self.op.expr.operands else "fill"
-
-    @property
-    def exact(self) -> bool:
-        return not self.op.expr.operands
-
-    @property
-    def args(self) -> list[str]:
-        return [f"x{index}" for index in range(len(self.problem.inputs))]
-
-    @property
-    def operands(self) -> list[tuple[str, str]]:
-        return [*(("const float *", name) for name in self.args), ("float *", "y")]
-
-    @property
-    def unused_args(self) -> list[str]:
-        return sorted(set(self.args) - {str(part) for part in self.op.expr.walk() if part.function == "arg"})
-
-
 @dataclass(frozen=True)
 class Runs(Formula):
-    """Vectors lie along one loop. It solves every problem."""
+    """Vectors lie along one loop. With `Integers` it solves every problem."""
 
     along: int
 
@@ -64,12 +25,11 @@ class Runs(Formula):
 
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator["Runs"]:
-        if isinstance(problem.op, Elementwise):
-            loops = output_loops(problem)
-            yield cls(problem, len(loops) - 1)
-            longest = max(range(len(loops)), key=lambda index: (loops[index].role != "images", loops[index].size))
-            if loops[-1].size < min(problem.target.lanes, loops[longest].size):
-                yield cls(problem, longest)
+        loops = output_loops(problem)
+        yield cls(problem, len(loops) - 1)
+        longest = max(range(len(loops)), key=lambda index: (loops[index].role != "images", loops[index].size))
+        if loops[-1].size < min(problem.target.lanes, loops[longest].size):
+            yield cls(problem, longest)
 
     @property
     def run(self) -> Loop:
@@ -77,19 +37,56 @@ class Runs(Formula):
 
     @cached_property
     def nest(self) -> Nest:
-        return Nest.of(self.problem, others(self.loops, self.run), [self.run])
+        grain = LINE_BYTES // self.types[-1].size
+        return Nest.of(self.problem, others(self.loops, self.run), [self.run], grain=max(grain, LINE_FLOATS))
+
+    @property
+    def copies_bytes(self) -> bool:
+        """Whether it copies dense runs of narrow elements, which need not be spread over lanes."""
+        return self.raw and self.types[0].size < DType.FLOAT32.size and self.run.strides == (1, 1)
 
     def estimate(self) -> float:
+        if self.copies_bytes:
+            vectors = ceil_div(self.run.size * self.types[0].size, self.target.isa.vector_bytes)
+            return self.nest.calls * (
+                CALL_CYCLES + vectors * (loading_cycles(self.target) + storing_cycles(self.target))
+            )
         *steps, output_step = self.run.strides
         moving = sum(loading_cycles(self.target, step) for step in steps) + storing_cycles(self.target, output_step)
-        shorter, longer = sorted([moving, expression_cycles(self.op.expr)])
+        shorter, longer = sorted([moving, self.formula_cycles])
         return self.nest.calls * (CALL_CYCLES / 2 + self.vectors(self.run) * (longer + EXPOSED * shorter))
 
     def dimensions(self) -> dict[str, int]:
-        return {f"{name.upper()}_STEP": step for name, step in zip([*self.args, "out"], self.run.strides)}
+        return self.steps(self.run)
 
     def describe(self) -> str:
         return f"y = {self.op.expr}, in runs of {self.run.size}"
+
+
+class Integers(Runs):
+    """For integers that floats would round. It takes one element at a time."""
+
+    algorithm = "integers"
+    in_integers = True
+    roundings = ROUNDINGS
+
+    def is_whole(self, expr: Expr) -> bool:
+        return is_whole(expr, self.types)
+
+    def divides(self, expr: Expr) -> bool:
+        return divides(expr, self.types)
+
+    def needs_integers(self, expr: Expr) -> bool:
+        return needs_integers(expr, self.types)
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        functions = {part.function for part in self.op.expr.walk()}
+        whole = [f"whole_{name}" if name in CLOSED else f"whole_{name}_div" for name in functions]
+        return *whole, *(f"vec_{name}" for name in functions)
+
+    def estimate(self) -> float:
+        return self.nest.calls * (CALL_CYCLES + self.run.size * (1 + self.op.expr.size))
 
 
 class ShortPixels(Formula):
@@ -99,7 +96,7 @@ class ShortPixels(Formula):
 
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator["ShortPixels"]:
-        if isinstance(problem.op, Elementwise) and len(loops := output_loops(problem)) >= 2:
+        if len(loops := output_loops(problem)) >= 2:
             pixels, channels = loops[-2:]
             kinds = cls(problem).kinds
             fits = channels.size <= problem.target.lanes // 2 and not channels.role and pixels.role != "images"
@@ -132,7 +129,7 @@ class ShortPixels(Formula):
         return Nest.of(self.problem, self.loops[:-2], [self.loops[-2]], self.channels)
 
     def estimate(self) -> float:
-        each = len(self.kinds) * loading_cycles(self.target) + expression_cycles(self.op.expr)
+        each = len(self.kinds) * loading_cycles(self.target) + self.formula_cycles
         return self.nest.calls * (CALL_CYCLES + self.vectors(self.loops[-2]) * self.channels * each)
 
     def dimensions(self) -> dict[str, int]:
@@ -142,4 +139,4 @@ class ShortPixels(Formula):
         return f"y = {self.op.expr}, in runs of {self.loops[-2].size} pixels of {self.channels} channels"
 
 
-ALGORITHMS = (Runs, ShortPixels)
+ALGORITHMS = (Runs, Integers, ShortPixels)

@@ -1,4 +1,4 @@
-"""Copies whose source and destination run along different axes."""
+"""Copies and conversions whose source and destination run along different axes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,17 +6,22 @@ from functools import cached_property
 from math import prod
 from typing import Any
 
+from layergen.common.dtypes import DType
 from layergen.kernels.base import Problem
-from layergen.kernels.elementwise.runs import Formula
+from layergen.kernels.elementwise.formula import Formula
 from layergen.kernels.moves import CALL_CYCLES, can_weave, loading_cycles, storing_cycles, weaving_cycles
 from layergen.kernels.nest import Loop, Nest, others, output_loops
-from layergen.ops import Elementwise, X
+from layergen.ops import X
 
-SOURCE, DESTINATION = 0, 1
+SOURCE, DESTINATION = 0, -1
 
 
-def _is_copy(problem: Problem) -> bool:
-    return isinstance(problem.op, Elementwise) and problem.op.expr == X and len(problem.inputs) == 1
+def _moves(problem: Problem[Any]) -> bool:
+    """Whether it is a copy, or a formula that changes the type."""
+    if not problem.inputs:
+        return False
+    converts = problem.inputs[0].dtype != problem.outputs[0].dtype
+    return converts or (problem.op.expr == X and len(problem.inputs) == 1)
 
 
 def _moving(loops: list[Loop], view: int) -> list[Loop]:
@@ -35,7 +40,7 @@ class Blocks(Formula):
 
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator["Blocks"]:
-        if _is_copy(problem):
+        if _moves(problem) and len(problem.inputs) == 1:
             loops = output_loops(problem)
             fastest = _moving(loops, SOURCE)
             if fastest and fastest[0] is not loops[-1] and loops[-1].strides[DESTINATION] == 1:
@@ -56,9 +61,14 @@ class Blocks(Formula):
         return sorted([self.read, self.written], key=lambda loop: (loop.role != "rows", -loop.size))
 
     @property
+    def copies_floats(self) -> bool:
+        return self.raw and self.types[0] == DType.FLOAT32
+
+    @property
     def staged(self) -> bool:
         """Whether a square's rows would all land in one set of the L1 cache, so that blocks go by way of scratch."""
-        return self.sides[0] is self.written and self.read.strides[DESTINATION] % 512 == 0
+        crowded = self.sides[0] is self.written and self.read.strides[DESTINATION] % 512 == 0
+        return crowded and self.types[DESTINATION] == DType.FLOAT32
 
     @property
     def blocks(self) -> tuple[int, ...]:
@@ -79,7 +89,9 @@ class Blocks(Formula):
         target, lanes = self.target, self.target.lanes
         loads = min(lanes, self.written.size) * loading_cycles(target, self.read.strides[SOURCE])
         stores = min(lanes, self.read.size) * storing_cycles(target)
-        square = (loads + stores) * (1 + self.staged / 2) + lanes * weaving_cycles(target, lanes)
+        square = (loads + stores) * (1 + self.staged / 2) + lanes * (
+            weaving_cycles(target, lanes) + self.formula_cycles
+        )
         return self.nest.calls * (2 * CALL_CYCLES + prod(map(self.vectors, self.sides)) * square)
 
     def dimensions(self) -> dict[str, int]:
@@ -108,15 +120,17 @@ class Weave(Formula):
 
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator["Weave"]:
-        if not _is_copy(problem):
+        if not _moves(problem):
             return
         for woven in (SOURCE, DESTINATION):
             ways = 1
             for depth, loop in enumerate(_moving(output_loops(problem), woven)):
-                if loop.strides[woven] != ways:
+                backwards = woven == SOURCE and depth == 0 and loop.strides[woven] == -1
+                if loop.strides[woven] != ways and not backwards:
                     break
-                if can_weave(problem.target, ways):
-                    yield cls(problem, woven, depth)
+                schedule = cls(problem, woven, depth)
+                if can_weave(problem.target, ways) and (depth == 1 or not schedule.reverses):
+                    yield schedule
                 if loop.role:
                     break
                 ways *= loop.size
@@ -134,9 +148,9 @@ class Weave(Formula):
         return prod(loop.size for loop in self.plane_loops)
 
     @property
-    def step(self) -> int:
-        """Between neighbours in a plane."""
-        return self.run.strides[1 - self.woven]
+    def reverses(self) -> bool:
+        """Whether the source has its planes last to first, as blue, green and red."""
+        return self.plane_loops[-1].strides[self.woven] < 0
 
     @property
     def interleaves(self) -> bool:
@@ -148,12 +162,14 @@ class Weave(Formula):
 
     def estimate(self) -> float:
         target, ways = self.target, self.planes
-        load_step, store_step = (self.step, 1) if self.interleaves else (1, self.step)
-        each = loading_cycles(target, load_step) + storing_cycles(target, store_step) + weaving_cycles(target, ways)
+        steps = list(self.run.strides)
+        steps[self.woven] = 1
+        each = sum(loading_cycles(target, step) for step in steps[:-1]) + storing_cycles(target, steps[-1])
+        each += weaving_cycles(target, ways) + self.formula_cycles
         return self.nest.calls * (CALL_CYCLES + self.vectors(self.run) * ways * each)
 
     def dimensions(self) -> dict[str, int]:
-        return {"PLANES": self.planes, "SPACING": self.step}
+        return {"PLANES": self.planes} | self.steps(self.run)
 
     def describe(self) -> str:
         return f"{'interleaves' if self.interleaves else 'parts'} {self.planes} planes of {self.run.size}"
