@@ -32,6 +32,9 @@ SHARED = {
     "SCALED_ROWS": "rows that scaled filters take in a panel",
     "LEVELS": "where the rows' levels start in scratch",
     "CROSSES": "where the rows' cross sums start in scratch",
+    "UNIT_H": "output rows in a unit",
+    "FACTORS": "floats in a packed row of first sums, scales or biases",
+    "ZERO_POINT": "the input that stands for zero",
     "STRIPS": "units in an image",
 }
 
@@ -44,5 +47,5 @@ def meaning(name: str, value: int) -> str:
         if part in SIZES:
             return f"{SIZES[part]} of {whose}"
         if part in STRIDES:
-            return f"floats between {STRIDES[part]} of {whose}" + ("" if value else ", which has just one")
+            return f"elements between {STRIDES[part]} of {whose}" + ("" if value else ", which has just one")
     return SHARED.get(name, "")

@@ -9,7 +9,7 @@ REUSE_DISTANCE = 1.6  # times what a step moves, that goes by before it is read 
 
 LONG_CYCLES = 9  # for any function but these
 FUNCTION_CYCLES = {
-    **dict.fromkeys(("add", "sub", "mul", "neg", "abs", "relu", "floor", "ceil", "round", "trunc"), 0.5),
+    **dict.fromkeys(("add", "sub", "mul", "exact_fma", "neg", "abs", "relu", "floor", "ceil", "round", "trunc"), 0.5),
     **dict.fromkeys(("max", "min", "clamp", "leaky_relu", "if_greater", "sign", "to_byte"), 1),
     **dict.fromkeys(ROUGH.values(), 4),
 }

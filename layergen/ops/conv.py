@@ -1,6 +1,6 @@
 """Convolution and matrix multiplication."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 
@@ -11,6 +11,8 @@ from layergen.ops.base import Op, Shape
 from layergen.ops.elementwise import broadcast
 from layergen.ops.expr import Expr, X
 from layergen.ops.window import Window
+
+SMALL_SUM = 2**25
 
 
 @dataclass(frozen=True)
@@ -83,10 +85,19 @@ class IntegerConv(Conv):
     """
 
     zero_point: int = 0
+    small_sums: bool = False  # whether no input can bring a sum to `SMALL_SUM` in size
 
     @property
     def first_extra(self) -> int:
         return 4
+
+    def bounded_by(self, weight: np.ndarray) -> "IntegerConv":
+        """With `small_sums` as these weights have it, for an image of bytes."""
+        filters = weight.reshape(len(weight), -1)
+        up, down = filters.clip(0, None).sum(1, np.int64), -filters.clip(None, 0).sum(1, np.int64)
+        sides = 255 - self.zero_point, self.zero_point
+        largest = max((sides[0] * up + sides[1] * down).max(), (sides[1] * up + sides[0] * down).max())
+        return replace(self, small_sums=bool(largest < SMALL_SUM))
 
     def evaluate(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
         image, weight, bias, scale = arrays[:4]

@@ -38,6 +38,8 @@ FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
     "neg": np.negative,
     "round": np.rint,
     "to_byte": lambda x: np.fmin(np.fmax(np.rint(x), 0), 255),  # NaN gives 0
+    "to_half": lambda x: np.asarray(x).astype(np.float16).astype(np.float64),
+    "exact_fma": lambda a, b, c: a * b + c,
     "remainder": lambda a, b: a - b * np.rint(a / b),
     "if_greater": _if_greater,
     "erf": _erf,

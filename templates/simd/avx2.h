@@ -190,7 +190,7 @@ static inline int has_fused_dot(void)
         __asm__ volatile("cpuid" : "=a"(eax), "=b"(ebx), "=c"(ecx), "=d"(edx) : "a"(7), "c"(1));
         __atomic_store_n(&answer, last_leaf >= 1 && (eax >> 4 & 1), __ATOMIC_RELAXED);
     }
-    return __atomic_load_n(&answer, __ATOMIC_RELAXED);
+    return __atomic_load_n(&answer, __ATOMIC_RELAXED) > 0;
 }
 
 /* sum plus the products of the low and of the high halves, wrapping around. */
@@ -227,4 +227,59 @@ INLINE void ivec_store_uint8(uint8_t *p, ivec v, int n)
     else
         for (int i = 0; i < n; i++)
             p[i] = (uint8_t)(bytes >> 8 * i);
+}
+
+static inline vec_bytes bytes_max(vec_bytes a, vec_bytes b) { return (vec_bytes)_mm256_max_epu8((ivec)a, (ivec)b); }
+
+/* vec_to_byte of one to four vectors, in order. NaN, like any value that is too large, converts to the lowest integer. */
+INLINE vec_bytes bytes_of(const vec *v, int count)
+{
+    ivec whole[4];
+    UNROLL for (int i = 0; i < 4; i++)
+        whole[i] = _mm256_cvtps_epi32(vec_smaller(v[i % count], vec_splat(255)));
+    const ivec bytes = _mm256_packus_epi16(_mm256_packs_epi32(whole[0], whole[1]), _mm256_packs_epi32(whole[2], whole[3]));
+    return (vec_bytes)_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+}
+
+/* Each lane's entry in a table of 256. A shuffle has 16, and gives zero where the highest bit of a lane is set. */
+static inline vec_bytes bytes_look_up(vec_bytes v, const uint8_t *table)
+{
+    ivec found = ivec_splat(0);
+    UNROLL for (int i = 0; i < 16; i++, v -= 16) {
+        const ivec part = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table + i));
+        found |= _mm256_shuffle_epi8(part, _mm256_adds_epu8((ivec)v, _mm256_set1_epi8(0x70)));
+    }
+    return (vec_bytes)found;
+}
+
+/* Stores that many vectors of words. Word i holds lane i of each of four rows. */
+INLINE void weave_bytes(int32_t *words, const vec_bytes *rows, int vectors)
+{
+    ivec r[4];
+    UNROLL for (int i = 0; i < 4; i++)
+        r[i] = _mm256_permutevar8x32_epi32((ivec)rows[i], _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7));
+    UNROLL for (int v = 0; v < vectors; v++) {
+        const ivec ab = v < 2 ? _mm256_unpacklo_epi8(r[0], r[1]) : _mm256_unpackhi_epi8(r[0], r[1]);
+        const ivec cd = v < 2 ? _mm256_unpacklo_epi8(r[2], r[3]) : _mm256_unpackhi_epi8(r[2], r[3]);
+        ivec_store(words + v * LANES, v % 2 ? _mm256_unpackhi_epi16(ab, cd) : _mm256_unpacklo_epi16(ab, cd));
+    }
+}
+
+/* Bytes as 16-bit integers: n of them, at most twice LANES. */
+INLINE vec_halves halves_load_uint8(const uint8_t *p, int n)
+{
+    return (vec_halves)_mm256_cvtepu8_epi16(n == 16 ? _mm_loadu_si128((const __m128i *)p) : _mm256_castsi256_si128((ivec)bytes_load_n(p, n)));
+}
+
+/* sum plus the four products of a's unsigned bytes with b's signed ones, wrapping around. */
+INLINE ivec bytes_dot(ivec a, ivec b, ivec sum, int fused)
+{
+    (void)fused;
+#if __GNUC__ >= 11 || __clang_major__ >= 12
+    if (fused)
+        __asm__ volatile("%{vex%} vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+x"(sum) : "x"(a), "x"(b));
+    else
+#endif
+        sum = widened_dot(a, b, sum);
+    return sum;
 }

@@ -279,3 +279,84 @@ INLINE void ivec_store_uint8(uint8_t *p, ivec v, int n)
     else
         _mm512_mask_cvtepi32_storeu_epi8(p, vec_lanes(0, n), v);
 }
+
+static inline __mmask64 first_bytes(int n) { return n < 64 ? ((__mmask64)1 << n) - 1 : ~(__mmask64)0; }
+
+/* These touch exactly n bytes. Other lanes load as zero. */
+INLINE vec_bytes bytes_load_n(const uint8_t *p, int n)
+{
+    return (vec_bytes)(known(n == 64) ? _mm512_loadu_si512(p) : _mm512_maskz_loadu_epi8(first_bytes(n), p));
+}
+INLINE void bytes_store_n(uint8_t *p, vec_bytes v, int n)
+{
+    if (known(n == 64))
+        _mm512_storeu_si512(p, (ivec)v);
+    else if (known(n == 32))
+        _mm256_storeu_si256((__m256i *)p, _mm512_castsi512_si256((ivec)v));
+    else if (known(n == 16))
+        _mm_storeu_si128((__m128i *)p, _mm512_castsi512_si128((ivec)v));
+    else
+        _mm512_mask_storeu_epi8(p, first_bytes(n), (ivec)v);
+}
+
+static inline vec_bytes bytes_max(vec_bytes a, vec_bytes b) { return (vec_bytes)_mm512_max_epu8((ivec)a, (ivec)b); }
+
+/* Exchanges word j of quarter i with word i of quarter j. Instructions that pack and unpack keep to their quarter. */
+static inline ivec across_quarters(ivec v)
+{
+    return _mm512_permutexvar_epi32(_mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15), v);
+}
+
+/* vec_to_byte of one to four vectors, in order. NaN, like any value that is too large, converts to the lowest integer. */
+INLINE vec_bytes bytes_of(const vec *v, int count)
+{
+    ivec whole[4];
+    UNROLL for (int i = 0; i < 4; i++)
+        whole[i] = _mm512_cvtps_epi32(vec_smaller(v[i % count], vec_splat(255)));
+    return (vec_bytes)across_quarters(_mm512_packus_epi16(_mm512_packs_epi32(whole[0], whole[1]), _mm512_packs_epi32(whole[2], whole[3])));
+}
+
+/* Each lane's entry in a table of 256. Without VBMI, words fetch a pair of entries and shift the wrong one out. */
+INLINE vec_bytes bytes_look_up(vec_bytes v, const uint8_t *table)
+{
+    const ivec *parts = (const ivec *)table;
+    ivec found[2];
+    if (__builtin_expect(__builtin_cpu_supports("avx512vbmi"), 1)) {
+        UNROLL for (int i = 0; i < 2; i++) {
+            found[i] = parts[2 * i];
+            __asm__("vpermt2b {%2, %1, %0|%0, %1, %2}" : "+v"(found[i]) : "v"(v), "vm"(parts[2 * i + 1]));
+        }
+        return (vec_bytes)_mm512_mask_blend_epi8(_mm512_movepi8_mask((ivec)v), found[0], found[1]);
+    }
+    UNROLL for (int i = 0; i < 2; i++) {
+        const vec_halves entry = (vec_halves)v >> 8 * i;
+        const ivec low = _mm512_permutex2var_epi16(parts[0], (ivec)(entry >> 1), parts[1]), high = _mm512_permutex2var_epi16(parts[2], (ivec)(entry >> 1), parts[3]);
+        found[i] = _mm512_srlv_epi16(_mm512_mask_blend_epi16(_mm512_movepi16_mask((ivec)(entry << 8)), low, high), (ivec)((entry & 1) << 3));
+    }
+    return (vec_bytes)(((vec_halves)found[0] & 0xff) | (vec_halves)found[1] << 8);
+}
+
+/* Stores that many vectors of words. Word i holds lane i of each of four rows. */
+INLINE void weave_bytes(int32_t *words, const vec_bytes *rows, int vectors)
+{
+    const ivec a = across_quarters((ivec)rows[0]), b = across_quarters((ivec)rows[1]), c = across_quarters((ivec)rows[2]), d = across_quarters((ivec)rows[3]);
+    UNROLL for (int v = 0; v < vectors; v++) {
+        const ivec ab = v < 2 ? _mm512_unpacklo_epi8(a, b) : _mm512_unpackhi_epi8(a, b), cd = v < 2 ? _mm512_unpacklo_epi8(c, d) : _mm512_unpackhi_epi8(c, d);
+        ivec_store(words + v * LANES, v % 2 ? _mm512_unpackhi_epi16(ab, cd) : _mm512_unpacklo_epi16(ab, cd));
+    }
+}
+
+/* Bytes as 16-bit integers: n of them, at most twice LANES. */
+INLINE vec_halves halves_load_uint8(const uint8_t *p, int n)
+{
+    return (vec_halves)_mm512_cvtepu8_epi16(known(n == 32) ? _mm256_loadu_si256((const __m256i *)p) : _mm256_maskz_loadu_epi8((__mmask32)first_bytes(n), p));
+}
+
+/* sum plus the four products of a's unsigned bytes with b's signed ones, wrapping around. */
+INLINE ivec bytes_dot(ivec a, ivec b, ivec sum, int fused)
+{
+    if (!fused)
+        return widened_dot(a, b, sum);
+    __asm__ volatile("vpdpbusd {%2, %1, %0|%0, %1, %2}" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}

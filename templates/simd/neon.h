@@ -102,3 +102,79 @@ INLINE vec vec_spread(vec v, int size, int lane)
 
 /* Lane i is lane i ^ distance of v, for a power of two below LANES. */
 INLINE vec vec_swap(vec v, int distance) { return distance == 1 ? vrev64q_f32(v) : vextq_f32(v, v, 2); }
+
+static inline vec vec_of_ints(ivec v) { return vcvtq_f32_s32(v); }
+
+/* sum plus the products of the low and of the high halves, wrapping around. */
+INLINE ivec halves_dot(ivec a, ivec b, ivec sum, int fused)
+{
+    (void)fused;
+    const int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
+    return ivec_add(sum, vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
+}
+
+static inline vec_bytes bytes_max(vec_bytes a, vec_bytes b) { return (vec_bytes)vmaxq_u8((uint8x16_t)a, (uint8x16_t)b); }
+
+/* vec_to_byte of one to four vectors, in order. */
+INLINE vec_bytes bytes_of(const vec *v, int count)
+{
+    const uint16x8_t low = vqmovn_high_u32(vqmovn_u32(vcvtnq_u32_f32(v[0])), vcvtnq_u32_f32(v[1 % count]));
+    const uint16x8_t high = vqmovn_high_u32(vqmovn_u32(vcvtnq_u32_f32(v[2 % count])), vcvtnq_u32_f32(v[3 % count]));
+    return (vec_bytes)vqmovn_high_u16(vqmovn_u16(low), high);
+}
+
+/* Each lane's entry in a table of 256. */
+static inline vec_bytes bytes_look_up(vec_bytes v, const uint8_t *table)
+{
+    uint8x16_t found = vdupq_n_u8(0);
+    UNROLL for (int i = 0; i < 4; i++, v -= 64, table += 64) {
+        const uint8x16x4_t part = {{vld1q_u8(table), vld1q_u8(table + 16), vld1q_u8(table + 32), vld1q_u8(table + 48)}};
+        found = vqtbx4q_u8(found, part, (uint8x16_t)v);
+    }
+    return (vec_bytes)found;
+}
+
+/* Stores that many vectors of words. Word i holds lane i of each of four rows. */
+INLINE void weave_bytes(int32_t *words, const vec_bytes *rows, int vectors)
+{
+    const uint8x16_t a = (uint8x16_t)rows[0], b = (uint8x16_t)rows[1], c = (uint8x16_t)rows[2], d = (uint8x16_t)rows[3];
+    UNROLL for (int v = 0; v < vectors; v++) {
+        const uint16x8_t ab = (uint16x8_t)(v < 2 ? vzip1q_u8(a, b) : vzip2q_u8(a, b)), cd = (uint16x8_t)(v < 2 ? vzip1q_u8(c, d) : vzip2q_u8(c, d));
+        ivec_store(words + v * LANES, (ivec)(v % 2 ? vzip2q_u16(ab, cd) : vzip1q_u16(ab, cd)));
+    }
+}
+
+/* Bytes as 16-bit integers: n of them, at most twice LANES. */
+INLINE vec_halves halves_load_uint8(const uint8_t *p, int n)
+{
+    return (vec_halves)vmovl_u8(n == 8 ? vld1_u8(p) : vget_low_u8((uint8x16_t)bytes_load_n(p, n)));
+}
+
+/* Whether the CPU has dot products of bytes. On Linux that is bit 20 of AT_HWCAP, whose number is 16. */
+static inline int has_fused_dot(void)
+{
+#if defined(__linux__) && !defined(__ARM_FEATURE_DOTPROD)
+    extern unsigned long getauxval(unsigned long);
+    static int answer = -1;
+    if (__atomic_load_n(&answer, __ATOMIC_RELAXED) < 0)
+        __atomic_store_n(&answer, getauxval(16) >> 20 & 1, __ATOMIC_RELAXED);
+    return __atomic_load_n(&answer, __ATOMIC_RELAXED) > 0;
+#elif defined(__ARM_FEATURE_DOTPROD)
+    return 1;
+#else
+    return 0;
+#endif
+}
+
+/* What bytes_dot takes off each unsigned byte, since NEON multiplies bytes of one kind. */
+enum { BYTE_OFFSET = 128 };
+
+/* sum plus the four products of a's unsigned bytes with b's signed ones, wrapping around. */
+INLINE ivec bytes_dot(ivec a, ivec b, ivec sum, int fused)
+{
+    const int8x16_t x = (int8x16_t)((vec_bytes)a ^ 0x80), y = (int8x16_t)b;
+    if (!fused)
+        return ivec_add(sum, vpaddq_s32(vpaddlq_s16(vmull_s8(vget_low_s8(x), vget_low_s8(y))), vpaddlq_s16(vmull_high_s8(x, y))));
+    __asm__ volatile(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(x), "w"(y));
+    return sum;
+}

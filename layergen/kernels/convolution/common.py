@@ -10,7 +10,7 @@ from layergen.kernels.base import Problem, Schedule, ceil_div, image_dimensions,
 from layergen.kernels.convolution.register_tile import FLOAT32
 from layergen.kernels.costs import expression_cycles, weight_rate
 from layergen.kernels.view import View
-from layergen.ops import Conv, Expr, Window, X
+from layergen.ops import Conv, Expr, IntegerConv, Window, X
 
 AXES = {"channels": 1, "pixels": 3}  # that vectors can run along
 FLOAT = DType.FLOAT32.size
@@ -96,6 +96,7 @@ def window_title(name: str, window: Window) -> str:
 def likely_packed_bytes(op: Conv, weight_floats: int, precision: str) -> int:
     """Before any schedule is chosen."""
     dtype = DType.FLOAT32 if precision == "float32" else DType.INT16
+    dtype = DType.INT8 if isinstance(op, IntegerConv) else dtype
     return dtype.size * weight_floats * (WINOGRAD_GROWTH if op.window.taps > 1 else 1)
 
 

@@ -7,7 +7,7 @@ broadcasts MR values of the other, and multiplies every vector by every value.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from layergen.common.dtypes import DType
 from layergen.targets import Target
@@ -43,6 +43,7 @@ FLOAT32 = Dot(DType.FLOAT32, 1, "vec", "vec_zero", "vec_load", "vec_splat", "vec
 INT16 = Dot(
     DType.INT16, 2, "ivec", "ivec_zero", "ivec_load", "ivec_splat", "halves_dot", "halves_dot", "halves_add", ", fused"
 )
+BYTES = replace(INT16, operand=DType.UINT8, terms=4, multiply_add="bytes_dot", accumulate="bytes_dot")
 
 
 @dataclass(frozen=True)

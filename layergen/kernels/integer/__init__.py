@@ -1,0 +1,1 @@
+"""Algorithms for tensors of bytes. Their sums are exact, so all give the same results."""
