@@ -14,6 +14,7 @@ _NAMES_BY_MODULE = {
     "formats.loading": "load",
     "formats.pytorch": "from_torch",
     "graph.model": "Model",
+    "graph.preprocessing": "preprocess",
     "kernel": "Kernel",
     "specs": "AvgPool2d Conv2d Flatten GlobalAvgPool2d Linear MaxPool2d Sequential",
     "specs.activations": (

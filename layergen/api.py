@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from layergen.common import arguments
+from layergen.common.dtypes import DType
 from layergen.driver.request import Request, as_source
 from layergen.errors import SpecError
 from layergen.graph import Source
@@ -57,7 +58,10 @@ def generate(
 def reference(
     what: Layer | Source, x: Any, weight: Any = None, bias: Any = None, layout: str = "NCHW"
 ) -> np.ndarray | tuple[np.ndarray, ...]:
-    """The result in float64, by plain NumPy. For several inputs, `x` is a tuple, or a dict by name."""
+    """The result by plain NumPy, in float64 unless it is of integers or booleans.
+
+    For several inputs, `x` is a tuple, or a dict by name.
+    """
     source = as_source(what, weight, bias)
     if not source.has_weights:
         raise SpecError("weight is missing; expected one, since the result depends on it")
@@ -68,7 +72,10 @@ def reference(
         values = list(x) if len(names) != 1 and isinstance(x, tuple | list) else [x]
     if len(values) != len(names):
         raise arguments.refusal("x", x, f"an array for each of the inputs {', '.join(map(repr, names))}")
-    inputs = [arguments.real_array(name, value).astype(np.float64) for name, value in zip(names, values)]
+    inputs, dtypes = list(arguments.real_arrays(names, values).values()), source.input_dtypes()
+    inputs = [
+        x if dtypes[name] == DType.FLOAT32 else arguments.typed(name, x, dtypes[name]) for name, x in zip(names, inputs)
+    ]
     shapes = {name: array.shape for name, array in zip(names, inputs)}
     results = Request.of(source, shapes, layout=layout).evaluate(inputs)
     return results[0] if len(results) == 1 else tuple(results)

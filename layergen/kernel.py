@@ -81,7 +81,7 @@ class Kernel(Runner):
         arrays = self._read_inputs(inputs or self.request.random_inputs())
         shapes = {name: array.shape for name, array in arrays.items()}
         self._call_for(arrays)  # refuses shapes that do not fit
-        given = [arguments.float32(array) for array in arrays.values()]
+        given = self._typed(arrays)
         return check(replace(self.request, shapes=shapes), self.unchecked(), self._jit, given, made_up=not inputs)
 
     def with_weights(self, weight: Any, bias: Any = None) -> Kernel:

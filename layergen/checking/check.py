@@ -6,7 +6,8 @@ import numpy as np
 
 from layergen import ops
 from layergen.checking import trials
-from layergen.checking.diagnosis import Results, diagnosis
+from layergen.checking.diagnosis import Results, compare_steps, diagnosis
+from layergen.checking.rounding import expected_of_model, expected_of_quantised, is_quantised
 from layergen.common import progress
 from layergen.common.shapes import from_nchw
 from layergen.driver.request import Request
@@ -26,7 +27,12 @@ def check(request: Request, run: Runner, jit: Jit, inputs: Sequence[np.ndarray],
         try:
             errors = _compare(request, inputs, results)
         except CheckError as failure:
-            raise failure if request.layer else CheckError(diagnosis(request, jit, inputs, results, failure)) from None
+            if request.layer:
+                raise
+            if not is_quantised(request.graph()):
+                raise CheckError(diagnosis(request, jit, inputs, results, failure)) from None
+            compare_steps(request, jit, inputs)
+            errors = _compare(request, inputs, results, spreading=True)
         _check_images_apart(request, run, inputs, results)
         if made_up and request.layer:
             for kind, awkward in trials.awkward_inputs(inputs, -1 if request.options.layout == "NHWC" else 1):
@@ -37,17 +43,22 @@ def check(request: Request, run: Runner, jit: Jit, inputs: Sequence[np.ndarray],
     return errors
 
 
-def expected_of(request: Request, inputs: Sequence[np.ndarray]) -> list[Expected]:
-    """Each output with its bounds: a layer's, or a model's."""
-    precision = request.options.precision
-    if not request.layer:
-        return [Expected.of_model(value, precision) for value in request.evaluate(inputs)]
-    outputs = expected_of_layers(request.graph(), request.in_nchw(inputs), precision).values()
+def expected_of(request: Request, inputs: Sequence[np.ndarray], *, spreading: bool = True) -> list[Expected]:
+    """Each output with its bounds: a layer's, or a model's. `spreading` allows for quantised steps that differ."""
+    graph, arrays, precision = request.graph(), request.in_nchw(inputs), request.options.precision
+    if request.layer:
+        outputs = list(expected_of_layers(graph, arrays, precision).values())
+    else:
+        rule = expected_of_quantised if spreading and is_quantised(graph) else expected_of_model
+        outputs = rule(graph, arrays, precision)
     return [each.rearranged(ops.Transpose(from_nchw(each.value.ndim, request.options.layout))) for each in outputs]
 
 
-def _compare(request: Request, inputs: Sequence[np.ndarray], results: Results) -> dict[str, float]:
-    return {name: each.compare(name, y) for (name, y), each in zip(results.items(), expected_of(request, inputs))}
+def _compare(
+    request: Request, inputs: Sequence[np.ndarray], results: Results, spreading: bool = False
+) -> dict[str, float]:
+    bounds = expected_of(request, inputs, spreading=spreading)
+    return {name: each.compare(name, y) for (name, y), each in zip(results.items(), bounds)}
 
 
 def _check_images_apart(request: Request, run: Runner, inputs: Sequence[np.ndarray], results: Results) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from layergen.checking.rounding import expected_of_model, expected_of_quantised, is_quantised
 from layergen.driver.request import Request
 from layergen.errors import CheckError
 from layergen.graph import Graph, Node, Source, Tensor
@@ -23,7 +24,7 @@ Results = dict[str, np.ndarray]
 
 def diagnosis(request: Request, jit: Jit, inputs: Sequence[np.ndarray], results: Results, failure: Exception) -> str:
     graph, arrays, precision = request.graph(), request.in_nchw(inputs), request.options.precision
-    exact = [Expected.of_model(value, precision) for value in graph.evaluate(arrays)]
+    exact = expected_of_model(graph, arrays, precision)
 
     def errors(computed: Iterable[np.ndarray]) -> list[float]:
         return [float(expected.errors(result).max()) for expected, result in zip(exact, computed)]
@@ -41,7 +42,7 @@ def diagnosis(request: Request, jit: Jit, inputs: Sequence[np.ndarray], results:
     try:
         if precision == "float32":
             _compare_named_tensors(request, jit, inputs)
-        elif _explains(errors(_compare_steps(request, jit, inputs)), ours, precision, SCHEDULES_APART):
+        elif _explains(errors(compare_steps(request, jit, inputs)), ours, precision, SCHEDULES_APART):
             return (
                 "the model is too ill-conditioned for 16 bits on this input: each layer is within its bound, but "
                 f"together they err by {max(ours):.1e} of the largest value. Use precision 'float32', in which NumPy "
@@ -65,12 +66,12 @@ def _compare_named_tensors(request: Request, jit: Jit, inputs: Sequence[np.ndarr
     names = {tensor: name for name, tensor in reversed((graph.named | graph.outputs).items())}
     computed = [tensor for node in graph.nodes for tensor in node.outputs if tensor in names]
     probed = replace(graph, outputs={names[tensor]: tensor for tensor in computed} or graph.outputs)
-    exact = probed.evaluate(request.in_nchw(inputs))
-    for name, result, value in zip(probed.outputs, _run(probed, request, jit, inputs), exact):
-        Expected.of_model(value).compare(name, result)
+    bounds = expected_of_model(probed, request.in_nchw(inputs), "float32")
+    for name, result, expected in zip(probed.outputs, _run(probed, request, jit, inputs), bounds):
+        expected.compare(name, result)
 
 
-def _compare_steps(request: Request, jit: Jit, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+def compare_steps(request: Request, jit: Jit, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Each fused layer, on the inputs that it was really given, so that no error adds up. Returns the outputs."""
     graph = optimize(request.graph())
     tensors = [tensor for node in graph.nodes for tensor in node.outputs]
@@ -87,12 +88,19 @@ def _compare_step(node: Node, values: Mapping[Tensor, np.ndarray], precision: st
     """Any formula may be fused into it, so the rule for a layer and the one for a model will both do."""
     operands = {str(index): tensor for index, tensor in enumerate(node.inputs) if tensor.data is None}
     alone = Graph(operands, {str(index): tensor for index, tensor in enumerate(node.outputs)}, (node,))
-    bounds = expected_of_layers(alone, [values[tensor] for tensor in operands.values()], precision)
-    for tensor, expected in zip(node.outputs, bounds.values()):
-        try:
-            Expected.of_model(expected.value, precision).compare(node.label, values[tensor])
-        except CheckError:
-            expected.compare(node.label, values[tensor])
+    arrays = [values[tensor] for tensor in operands.values()]
+    try:
+        _compare_outputs(node, expected_of_model(alone, arrays, precision), values)
+    except CheckError:
+        if is_quantised(alone) or any(tensor.dtype.whole for tensor in node.outputs):
+            _compare_outputs(node, expected_of_quantised(alone, arrays, precision), values)
+        else:
+            _compare_outputs(node, expected_of_layers(alone, arrays, precision).values(), values)
+
+
+def _compare_outputs(node: Node, bounds: Iterable[Expected], values: Mapping[Tensor, np.ndarray]) -> None:
+    for tensor, expected in zip(node.outputs, bounds):
+        expected.compare(node.label, values[tensor])
 
 
 def _run(graph: Graph, request: Request, jit: Jit, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:

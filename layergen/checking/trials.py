@@ -19,7 +19,11 @@ def with_other_images_changed(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     """All but the last image become far louder or zero."""
     changed = [array.copy() for array in inputs]
     for array in changed:
-        if array.shape[:1] == inputs[0].shape[:1]:
+        if array.shape[:1] != inputs[0].shape[:1]:
+            continue
+        if array.dtype != np.float32:
+            array[:-1] = 0
+        else:
             array[:-1:2] = np.clip(array[:-1:2], -1e30, 1e30) * -1000
             array[1:-1:2] = 0
     return changed

@@ -1,12 +1,13 @@
 """Checks on the plain values and arrays that users pass. Each returns the value in its normal form."""
 
 import reprlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
+from layergen.common.dtypes import DType
 from layergen.common.limits import FLT_MAX, MAX_ELEMENTS
 from layergen.common.shapes import Shape
 from layergen.errors import SpecError
@@ -61,9 +62,35 @@ def real_array(name: str, value: Any) -> np.ndarray:
     return array
 
 
+def real_arrays(names: Sequence[str], given: Sequence[Any]) -> dict[str, np.ndarray]:
+    """A call's inputs by name, from one for each name in order, or from a single dict."""
+    if len(given) == 1 and isinstance(named := given[0], Mapping):
+        if set(named) != set(names):
+            raise SpecError(f"the inputs given are {reprlib.repr(list(named))}; expected {', '.join(map(repr, names))}")
+        given = [named[name] for name in names]
+    if len(given) != len(names):
+        raise SpecError(f"{len(given)} inputs were given; expected {len(names)}: {', '.join(names)}")
+    return {name: real_array(name, value) for name, value in zip(names, given)}
+
+
 def require_shape(name: str, shape: Shape, expected: Shape) -> None:
     if shape != expected:
         raise SpecError(f"the shape of {name} is {shape}; expected {expected}")
+
+
+def typed(name: str, array: np.ndarray, dtype: DType) -> np.ndarray:
+    """As C wants it. Floats are rounded, but a value that an integer or boolean type cannot hold is refused."""
+    if dtype == DType.FLOAT32:
+        return float32(array)
+    with np.errstate(all="ignore"):
+        result = np.require(array, dtype.value, "CAE")
+        if dtype.whole and not np.can_cast(array.dtype, result.dtype) and (changed := result != array).any():
+            low, high = (0, 1) if dtype == DType.BOOL else (np.iinfo(result.dtype).min, np.iinfo(result.dtype).max)
+            raise SpecError(
+                f"{name} holds {array[changed][0]}, as {array.dtype}; "
+                f"expected {dtype}, or whole numbers from {low} to {high}"
+            )
+    return result
 
 
 def float32(array: np.ndarray, *, copy: bool = False) -> np.ndarray:

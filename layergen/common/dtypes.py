@@ -29,6 +29,11 @@ class DType(StrEnum):
         return self not in (DType.FLOAT32, DType.FLOAT16)
 
     @property
+    def trial_values(self) -> range:
+        """The integers that made-up inputs hold. Any type but a byte may index a small table, or be a mask."""
+        return {DType.UINT8: range(256), DType.INT8: range(-128, 128)}.get(self, range(2))
+
+    @property
     def wide(self) -> bool:
         """Whether it holds integers that float32 cannot."""
         return self in (DType.INT32, DType.INT64)

@@ -8,6 +8,10 @@ Shape = tuple[int, ...]
 CHANNELS_LAST = (0, 2, 3, 1)
 
 
+class Frames(tuple[int | None, ...]):
+    """The declared shape of an input that is N, H, W, C in every layout, and so in its source's graph."""
+
+
 def from_nchw(rank: int, layout: str) -> tuple[int, ...]:
     return CHANNELS_LAST if rank == 4 and layout == "NHWC" else tuple(range(rank))
 

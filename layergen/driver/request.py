@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from layergen.common import arguments
+from layergen.common.dtypes import DType
 from layergen.common.options import Options
-from layergen.common.shapes import Shape, from_nchw, in_layout, to_nchw
+from layergen.common.shapes import CHANNELS_LAST, Frames, Shape, from_nchw, in_layout, to_nchw
 from layergen.errors import SpecError
-from layergen.graph import Graph, Source
+from layergen.graph import Graph, Node, Source, Tensor
 from layergen.graph.source import DeclaredShape
+from layergen.ops import Transpose
 from layergen.specs import BoundLayer, Layer, bind
 
 if TYPE_CHECKING:
@@ -32,7 +34,8 @@ class Request:
     @staticmethod
     def of(what: Layer | Source, shape: Any = None, *, weight: Any = None, bias: Any = None, **options: Any) -> Request:
         """From the arguments of `lg.compile`. Raises `SpecError` for a bad one."""
-        source, checked = as_source(what, weight, bias), Options(**options)
+        source = as_source(what, weight, bias)
+        checked = Options(**{"precision": source.precision, **options})
         return Request(source, _input_shapes(source, shape, checked.layout), checked)
 
     @property
@@ -42,8 +45,16 @@ class Request:
 
     def graph(self) -> Graph:
         """The graph as written, unoptimised. Its images are NCHW."""
-        orders = {name: to_nchw(len(shape), self.options.layout) for name, shape in self.shapes.items()}
-        return self.source.graph({name: tuple(self.shapes[name][axis] for axis in orders[name]) for name in orders})
+        layout, declared = self.options.layout, self.source.declared_shapes()
+        frames = [name for name in self.shapes if layout == "NHWC" and isinstance(declared[name], Frames)]
+        shapes = {name: shape if name in frames else _in_nchw(shape, layout) for name, shape in self.shapes.items()}
+        graph = self.source.graph(shapes)
+        for name in frames:  # like any other input, it is to be the NCHW view of what the caller gives
+            frame = graph.inputs[name]
+            image = Tensor(_in_nchw(frame.shape, layout), frame.dtype)
+            nodes = Node(Transpose(CHANNELS_LAST), (image,), (frame,), name), *graph.nodes
+            graph = replace(graph, inputs=graph.inputs | {name: image}, nodes=nodes)
+        return graph
 
     def program(self, targets: Sequence[Target], threads: int, **fields: Any) -> Program:
         """`fields` are those of `Program.of`."""
@@ -60,10 +71,16 @@ class Request:
         return [np.asarray(y.transpose(from_nchw(y.ndim, self.options.layout)), order="C") for y in results]
 
     def random_inputs(self) -> list[np.ndarray]:
-        """Seeded inputs: normal for a layer, and in 0..1, like pixels, for a model."""
+        """Seeded inputs: normal for a layer, and in 0..1, like pixels, for a model. Integers suit their type."""
         random = np.random.default_rng(1)
         draw = random.random if self.layer is None else random.standard_normal
-        return [draw(shape, np.float32) for shape in self.shapes.values()]
+        dtypes = self.source.input_dtypes()
+
+        def values(shape: Shape, dtype: DType) -> np.ndarray:
+            drawn = random.choice(dtype.trial_values, shape) if dtype.whole else draw(shape, np.float32)
+            return np.asarray(drawn, dtype.value)
+
+        return [values(shape, dtypes[name]) for name, shape in self.shapes.items()]
 
 
 def as_source(what: Layer | Source, weight: Any = None, bias: Any = None) -> Source:
@@ -76,6 +93,10 @@ def as_source(what: Layer | Source, weight: Any = None, bias: Any = None) -> Sou
     if weight is not None or bias is not None:
         raise SpecError("weight or bias was given with a model; expected neither, since a model has its own")
     return what
+
+
+def _in_nchw(shape: Shape, layout: str) -> Shape:
+    return tuple(shape[axis] for axis in to_nchw(len(shape), layout))
 
 
 def _input_shapes(source: Source, shape: Any, layout: str) -> dict[str, Shape]:
@@ -105,7 +126,7 @@ def _default_shape(name: str, declared: DeclaredShape, layout: str) -> Shape:
     if declared is None:
         raise SpecError(f"shape is missing; expected the shape of the input {name!r}, batch first")
     sizes = tuple(1 if size is None and axis == 0 else size for axis, size in enumerate(declared))
-    shape = in_layout(sizes, layout)
+    shape: tuple[Any, ...] = sizes if isinstance(declared, Frames) else in_layout(sizes, layout)
     if None in shape:
         shown = ", ".join("?" if size is None else str(size) for size in shape)
         raise SpecError(f"shape is missing; expected one, since the input {name!r} has open sizes: ({shown})")

@@ -9,6 +9,8 @@ import numpy as np
 
 from layergen.checking.check import expected_of
 from layergen.codegen.environment import render
+from layergen.common.dtypes import DType
+from layergen.common.signature import Port
 from layergen.driver.request import Request
 from layergen.exporting.c_module import CModule
 from layergen.exporting.manifest import Content
@@ -20,6 +22,7 @@ from layergen.specs import bind
 # The example makes its own inputs, by a hash that `noise` in templates/export/support.c.j2 spells in C.
 SCRAMBLERS = (0x9E3779B1, 0x85EBCA6B)
 WEIGHT_SEEDS = {"weight": 101, "bias": 102}
+HALVES = range(0x3000, 0x4000)  # the bits of float16 from 1/8 up to 2
 
 MOST_RECORDED = 2**20  # values of one output; a larger one is sampled
 MOST_ELEMENTS = 2**27  # in one tensor: a gigabyte in float64, of which NumPy needs several
@@ -36,7 +39,7 @@ class Recording:
 
 
 def example_files(name: str, modules: Sequence[CModule], exported: Iterable[str]) -> dict[str, Content]:
-    recordings = {module.name: _record(module.request) for module in modules if _affordable(module.program.graph)}
+    recordings = {module.name: _record(module) for module in modules if _affordable(module.program.graph)}
     files = {
         f"{kernel}.expected": b"".join(output.values.tobytes() for output in outputs)
         for kernel, outputs in recordings.items()
@@ -46,6 +49,7 @@ def example_files(name: str, modules: Sequence[CModule], exported: Iterable[str]
         "modules": modules,
         "recordings": recordings,
         "scramblers": SCRAMBLERS,
+        "made_up_bits": _made_up_bits,
         "seeds": WEIGHT_SEEDS,
         "sources": [path for path in exported if path.endswith(".c")],
         "headers": [path for path in exported if path.endswith(".h")],
@@ -69,17 +73,31 @@ def _affordable(graph: Graph) -> bool:
     return max(sizes, default=0) <= MOST_ELEMENTS and sum(node.flops for node in graph.nodes) <= MOST_FLOPS
 
 
-def _record(request: Request) -> list[Recording]:
-    request = _with_weights(request)
-    inputs = [noise(shape, seed) for seed, shape in enumerate(request.shapes.values())]
+def _input(port: Port, seed: int) -> np.ndarray:
+    values = noise(port.shape, seed)
+    if port.dtype == DType.FLOAT32:
+        return values
+    bits = _made_up_bits(port.dtype)
+    chosen = np.asarray(bits.start + (values * len(bits)).astype(np.int64))
+    return chosen.astype(f"i{port.dtype.size}").view(port.dtype.value)
+
+
+def _made_up_bits(dtype: DType) -> range:
+    """What noise chooses from, in an input that is not of float32."""
+    return HALVES if dtype == DType.FLOAT16 else dtype.trial_values
+
+
+def _record(module: CModule) -> list[Recording]:
+    request = _with_weights(module.request)
+    inputs = [_input(port, seed) for seed, port in enumerate(module.program.signature.inputs)]
     recordings = []
-    for expected in expected_of(request, inputs):
-        result = expected.value
+    for port, expected in zip(module.program.signature.outputs, expected_of(request, inputs)):
+        result, allowed = expected.value, largest(expected.allowed()).item()
         # A stride that shares no factor with the size visits every channel and column.
         stride = next(stride for stride in count(-(-result.size // MOST_RECORDED)) if gcd(stride, result.size) == 1)
         with np.errstate(over="ignore"):
-            values = result.reshape(-1)[::stride].astype("<i4" if result.dtype == np.int32 else "<f4")
-        recordings.append(Recording(values, stride, largest(expected.allowed()).item()))
+            values = result.reshape(-1)[::stride].astype("<i4" if port.dtype == DType.INT32 and not allowed else "<f4")
+        recordings.append(Recording(values, stride, allowed))
     return recordings
 
 

@@ -27,7 +27,7 @@ def load_export(folder: str | PathLike[str], name: str | None = None, *, threads
     if manifest.library is None:
         raise ModelError(f"{folder} holds C but no library; export {manifest.name!r} again with build=True")
     library = _checked(folder, manifest, manifest.library)
-    weights = [np.frombuffer(_checked(folder, manifest, record.weights_file), "<f4")] if record.weights_file else []
+    weights = [np.frombuffer(_checked(folder, manifest, record.weights_file), np.uint8)] if record.weights_file else []
     return ExportedKernel(library, record, weights, threads)
 
 

@@ -7,12 +7,13 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from layergen.common.dtypes import DType
 from layergen.common.signature import Signature
 from layergen.errors import ModelError
 from layergen.formats.files import read_text
 from layergen.ops import Shape
 
-FORMAT_VERSION = 1  # should it rise, version 1 must still be read
+FORMAT_VERSIONS = (1, 2)  # the second adds types of inputs and outputs; the first must always be read
 SUFFIX = ".layergen.json"
 MAX_BYTES = 2**24
 OWN_PATH = re.compile(r"(example[-\w]*/)?\w[.\w]*", re.ASCII)
@@ -39,8 +40,16 @@ class Manifest:
     library: str | None
     files: dict[str, str]  # the SHA-256 of each, by its path in the folder
 
+    @property
+    def version(self) -> int:
+        """The oldest whose readers can call these kernels."""
+        signatures = [record.signature for record in self.kernels.values()]
+        typed = any(port.dtype != DType.FLOAT32 for each in signatures for port in each.inputs)
+        typed |= any(port.dtype not in (DType.FLOAT32, DType.INT32) for each in signatures for port in each.outputs)
+        return FORMAT_VERSIONS[typed]
+
     def encode(self) -> bytes:
-        fields: dict[str, Any] = {"format_version": FORMAT_VERSION, **asdict(self)}
+        fields: dict[str, Any] = {"format_version": self.version, **asdict(self)}
         for record in fields["kernels"].values():
             if record["precision"] == Record.precision:  # left out, so that any reader of this version takes it
                 del record["precision"]
@@ -56,7 +65,7 @@ def manifest_paths(folder: Path) -> list[Path]:
 
 
 def read_manifest(path: Path) -> Manifest:
-    """Raises `ModelError` unless the file is whole and of this version."""
+    """Raises `ModelError` unless the file is whole and of a known version."""
     damaged = ModelError(f"{path} is damaged; export again, into an empty folder")
     text = read_text(path, MAX_BYTES, "replace")
     try:
@@ -64,9 +73,9 @@ def read_manifest(path: Path) -> Manifest:
         version = fields["format_version"]
     except (ValueError, TypeError, KeyError, RecursionError):
         raise damaged from None
-    if version != FORMAT_VERSION:
+    if version not in FORMAT_VERSIONS:
         raise ModelError(
-            f"{path} has format version {version!r}, and this layergen reads version {FORMAT_VERSION}; "
+            f"{path} has format version {version!r}, and this layergen reads up to {FORMAT_VERSIONS[-1]}; "
             "use the layergen that wrote it, or export again, into an empty folder"
         )
     if fields.pop("checksum", None) != _checksum(fields) or not all(map(OWN_PATH.fullmatch, fields["files"])):

@@ -12,7 +12,7 @@ import numpy as np
 from layergen.common.dtypes import DType
 from layergen.common.limits import MAX_ELEMENTS, MAX_RANK
 from layergen.errors import SpecError
-from layergen.ops import AvgPool, Conv, Elementwise, Op, Shape
+from layergen.ops import AvgPool, Conv, Elementwise, Op, Resample, Shape
 from layergen.ops.pool import Selection
 
 FLOPS_PER_ELEMENT = 16  # what moving one float is worth
@@ -124,11 +124,11 @@ def _filed_bytes(constant: Tensor) -> int:
 
 
 def _operand(op: Op, array: np.ndarray | None, dtype: type) -> np.ndarray:
-    """Integers of 32 and 64 bits lose nothing: they stay as they are, or in a formula become the widest float."""
+    """Integers of 32 and 64 bits lose nothing: they stay as they are, or where floats may join them become the widest float."""
     assert array is not None, "a tensor is used before it is computed"
     if array.dtype not in (np.int32, np.int64) or isinstance(op, Conv | Selection | AvgPool):
         return np.asarray(array, dtype)
-    return array.astype(np.longdouble) if isinstance(op, Elementwise) else array
+    return array.astype(np.longdouble) if isinstance(op, Elementwise | Resample) else array
 
 
 def _held(tensor: Tensor, array: np.ndarray | None, dtype: type) -> np.ndarray:

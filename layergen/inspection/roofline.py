@@ -92,7 +92,7 @@ def benchmark(kernel: Kernel, seconds: float) -> Benchmark:
 def _speed(step: Step, seconds: float, plan: Plan, cpu_limits: Limits) -> Speed:
     """Weights were last read a whole run ago, but tensors may still be where the step before left them."""
     weights = step.schedule.packed_bytes
-    banded = 4 * sum(place.view.size for place in (*step.operands, *step.outputs) if place.buffer.space == "scratch")
+    banded = sum(place.view.bytes for place in (*step.operands, *step.outputs) if place.buffer.space == "scratch")
     tensors = step.bytes_moved - weights - banded
     traffic = (
         weights / cpu_limits.read_rate(plan.packed_bytes + max(plan.arena_bytes, tensors))

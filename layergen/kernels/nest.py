@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
+from layergen.common.dtypes import DType
 from layergen.kernels.base import LINE_FLOATS, OpT, Problem, Rows, Schedule, ceil_div, even_size, round_up
 from layergen.kernels.view import View
 from layergen.ops import Shape
@@ -112,6 +113,11 @@ class NestSchedule(Schedule[OpT]):
     @cached_property
     def nest(self) -> Nest:
         raise NotImplementedError
+
+    @cached_property
+    def types(self) -> list[DType]:
+        """Of the inputs, and then of the outputs."""
+        return [view.dtype for view in self.problem.inputs + self.problem.outputs]
 
     @property
     def units(self) -> int:

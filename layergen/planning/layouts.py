@@ -39,7 +39,7 @@ class Layouts:
             return cycles
 
         priced = ((total(schedule), schedule) for schedule in self._options(node, given))
-        return min(priced, key=lambda option: (self.chooser.off_family(option[1]), option[0]))
+        return min(priced, key=lambda option: (_rounds(node, option[1]), self.chooser.off_family(option[1]), option[0]))
 
     def _note_penalties(self, node: Node) -> None:
         images = [tensor for tensor in node.inputs if tensor.data is None and len(set(_dense(tensor))) > 1]
@@ -114,6 +114,12 @@ def _output_types(node: Node) -> list[tuple[DType, ...]]:
         return [(DType.INT32,)]
     offered = tuple(usual if usual.wide else _offered(op, each) for each, usual in zip(own, op.dtypes))
     return list(dict.fromkeys([offered, op.dtypes]))
+
+
+def _rounds(node: Node, schedule: Schedule) -> bool:
+    """Whether it takes integers through floats, which may be too short for them."""
+    views = schedule.problem.inputs + schedule.problem.outputs
+    return any(tensor.dtype.wide and not view.dtype.wide for tensor, view in zip(node.inputs + node.outputs, views))
 
 
 def _offered(op: ops.Op, dtype: DType) -> DType:

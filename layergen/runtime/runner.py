@@ -92,12 +92,15 @@ class Runner:
         self._results = [memory.Results(port.shape, port.dtype) for port in signature.outputs]
         first_input, first_output = (*signature.inputs, *signature.outputs)[0], signature.outputs[0]
         self._has_shortcut = len(self.inputs) == 1
-        self._one_output = len(self.outputs) == 1 and first_output.dtype == "float32"
-        self._x_form = first_input.shape, FLOAT32, FIT_TO_READ
-        self._y_form = first_output.shape, FLOAT32, FIT_TO_WRITE
+        self._one_output = len(self.outputs) == 1
+        self._x_form = first_input.shape, np.dtype(first_input.dtype.value), FIT_TO_READ
+        self._y_form = first_output.shape, np.dtype(first_output.dtype.value), FIT_TO_WRITE
 
     def __call__(self, *inputs: Any, out: Any = None) -> Any:
-        """The result, or a tuple of them. `out` is an array, or a tuple of them, to write to."""
+        """The result, or a tuple of them. Inputs come in order, or as one dict by name.
+
+        `out` is an array, or a tuple of them, to write to.
+        """
         # The common call is tested for in line, since a small layer runs faster than a few Python functions.
         if self._has_shortcut and len(inputs) == 1:
             x = inputs[0]
@@ -120,9 +123,10 @@ class Runner:
         return dict(zip(self.outputs, results if isinstance(results, tuple) else [results]))
 
     def _read_inputs(self, inputs: Sequence[Any]) -> dict[str, np.ndarray]:
-        if len(inputs) != len(self.inputs):
-            raise SpecError(f"{len(inputs)} inputs were given; expected {len(self.inputs)}: {', '.join(self.inputs)}")
-        return {name: arguments.real_array(name, value) for name, value in zip(self.inputs, inputs)}
+        return arguments.real_arrays(self.inputs, inputs)
+
+    def _typed(self, inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        return [arguments.typed(port.name, inputs[port.name], port.dtype) for port in self.signature.inputs]
 
     def _convert_and_run(self, inputs: dict[str, np.ndarray], out: Any) -> Any:
         call = self._call_for(inputs)
@@ -131,7 +135,7 @@ class Runner:
         else:
             results = self._destinations(out, inputs, call.outputs)
         written = [arrays.aligned(result) for result in results]
-        call.run([arguments.float32(array) for array in inputs.values()], written)
+        call.run(self._typed(inputs), written)
         for result, copy in zip(results, written):
             if copy is not result:
                 result[...] = copy

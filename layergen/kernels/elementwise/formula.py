@@ -37,11 +37,6 @@ class Formula(NestSchedule[Elementwise]):
     def loops(self) -> list[Loop]:
         return output_loops(self.problem)
 
-    @cached_property
-    def types(self) -> list[DType]:
-        """Of the inputs, and then of the output."""
-        return [view.dtype for view in self.problem.inputs + self.problem.outputs]
-
     @property
     def expr(self) -> Expr:
         """What is left to compute before the store."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from layergen.common.dtypes import DType
 from layergen.kernels.base import Problem, headroom
 from layergen.kernels.costs import LONG_CYCLES, expression_cycles
 from layergen.kernels.nest import Loop, Nest, NestSchedule, merged_loops
@@ -17,6 +18,7 @@ ROW_CYCLES, VECTOR_CYCLES = 8, 2.5
 @dataclass(frozen=True)
 class NormalizeRows(NestSchedule[Normalize]):
     algorithm = "normalize"
+    dtypes = (DType.FLOAT32, DType.UINT8)
 
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator["NormalizeRows"]:
@@ -29,9 +31,14 @@ class NormalizeRows(NestSchedule[Normalize]):
         return self.problem.outputs[0].shape[-1]
 
     @property
+    def keeps_powers(self) -> bool:
+        """Whether a softmax's terms wait in its output. Bytes have no room for them, so they are computed twice."""
+        return self.op.kind == "softmax" and self.types[-1] == DType.FLOAT32
+
+    @property
     def batch(self) -> int:
         """The rows whose factors are computed in one vector."""
-        row_bytes = self.length * self.problem.outputs[0].dtype.size
+        row_bytes = self.length * DType.FLOAT32.size
         return max(1, min(self.target.lanes, int(BATCH_SHARE * self.target.cpu.l1) // row_bytes))
 
     @cached_property
@@ -46,7 +53,8 @@ class NormalizeRows(NestSchedule[Normalize]):
         return "softmax" if self.op.kind == "softmax" else f"{self.op.kind}_norm"
 
     def estimate(self) -> float:
-        each = VECTOR_CYCLES + expression_cycles(self.op.epilogue) + LONG_CYCLES / 2 * (self.op.kind == "softmax")
+        powers = (self.op.kind == "softmax") * (2 - self.keeps_powers)
+        each = VECTOR_CYCLES + expression_cycles(self.op.epilogue) + LONG_CYCLES / 2 * powers
         return self.nest.calls * self.nest.cut.size * (ROW_CYCLES + self.target.vectors(self.length) * each)
 
     def dimensions(self) -> dict[str, int]:

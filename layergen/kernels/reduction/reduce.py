@@ -6,6 +6,7 @@ from functools import cached_property
 from math import inf, lcm, prod
 from typing import Any
 
+from layergen.common.dtypes import DType
 from layergen.kernels.base import Problem, headroom
 from layergen.kernels.moves import CALL_CYCLES, can_weave, loading_cycles, storing_cycles, weaving_cycles
 from layergen.kernels.nest import Loop, Nest, NestSchedule, even_tile, merged_loops, others
@@ -24,6 +25,15 @@ class Reduction(NestSchedule[Reduce]):
     """Keeps `running` vectors of results. The fastest reduced loop has `iterations`, and the others make lines."""
 
     running: int
+
+    @classmethod
+    def takes(cls, problem: Problem[Any]) -> bool:
+        """It reads any type. Its few results are floats."""
+        return problem.outputs[0].dtype == DType.FLOAT32
+
+    @property
+    def operands(self) -> list[tuple[str, str]]:
+        return [(f"const {self.types[INPUT].c_type} *", "x"), ("float *", "y")]
 
     @cached_property
     def loops(self) -> list[Loop]:

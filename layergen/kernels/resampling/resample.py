@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from layergen.common.dtypes import DType
-from layergen.kernels.base import Problem, round_up
+from layergen.kernels.base import Problem, ceil_div, round_up
 from layergen.kernels.moves import CALL_CYCLES, loading_cycles, storing_cycles
 from layergen.kernels.nest import Loop, Nest, NestSchedule, counter_view, even_tile, merged_loops, others
 from layergen.kernels.resampling.tables import Table, tap_arrays
@@ -18,6 +18,7 @@ from layergen.ops import Resample, Taps
 INPUT, OUTPUT = 0, 1
 MOST_SLOTS = 256  # their tags are on the stack
 MOST_LANE_TAPS = 2**16  # in a row; more would swell the C
+RAW_VECTORS = 64  # in a tile that needs no registers
 TAP_CYCLES = 2  # to look up a tap
 VECTOR_CYCLES, ROW_CYCLES = 2.5, 3  # to place a vector of a row and store it, and to look up an output row
 
@@ -50,7 +51,8 @@ class Resampling(NestSchedule[Resample]):
 
     @property
     def operands(self) -> list[tuple[str, str]]:
-        return [("const float *", "x"), ("float *", "y"), *(("ptrdiff_t ", f"o{t}") for t in range(len(self.taps)))]
+        tensors = (f"const {self.types[INPUT].c_type} *", "x"), (f"{self.types[OUTPUT].c_type} *", "y")
+        return [*tensors, *(("ptrdiff_t ", f"o{t}") for t in range(len(self.taps)))]
 
     @cached_property
     def tables(self) -> list[Table]:
@@ -70,6 +72,16 @@ class Across(Resampling):
     algorithm = "resample_across"
 
     @classmethod
+    def takes(cls, problem: Problem[Any]) -> bool:
+        """It reads any type. It writes floats, or what it only selects in the type that it has."""
+        return isinstance(problem.op, Resample) and (problem.outputs[0].dtype == DType.FLOAT32 or cls(problem).raw)
+
+    @property
+    def raw(self) -> bool:
+        """Whether it moves elements that are not floats, as they are."""
+        return self.types[INPUT] == self.types[OUTPUT] != DType.FLOAT32 and self.exact
+
+    @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator["Across"]:
         if isinstance(problem.op, Resample) and not problem.band_rows:
             yield cls(problem)
@@ -80,7 +92,7 @@ class Across(Resampling):
 
     @property
     def tile(self) -> int:
-        return even_tile(self.run.size, self.target.isa.registers // 4, self.target.lanes)
+        return even_tile(self.run.size, RAW_VECTORS if self.raw else self.target.isa.registers // 4, self.target.lanes)
 
     @property
     def terms(self) -> int:
@@ -97,6 +109,10 @@ class Across(Resampling):
 
     def estimate(self) -> float:
         target, (step, output_step, *_) = self.target, self.run.strides
+        if self.raw:
+            pieces = ceil_div(self.run.size * self.types[INPUT].size, target.isa.vector_bytes)
+            cycles = pieces * storing_cycles(target) if step == output_step == 1 else self.run.size
+            return self.nest.calls * (2 * CALL_CYCLES + cycles)
         load = loading_cycles(target, step) / (2 if step == 1 else 1)  # neighbouring outputs bring some into L1
         store = storing_cycles(target, output_step) * (1 + self.op.accumulate / 2)
         each = self.terms * (load + TAP_CYCLES * target.lanes / self.tile) + store

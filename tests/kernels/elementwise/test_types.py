@@ -76,3 +76,29 @@ def test_operations_take_types_that_their_algorithms_do_not():
         cases[f"{dtype} constant"] = b.map(X + Y, x, b.constant(np.arange(5).reshape(5, 1, 1), dtype))
     graph = b.finish(cases)
     check(graph, [x % 100 for x in random_inputs(graph)], exact=True)
+
+
+@every_target
+def test_reductions_and_resampling_work_on_bytes(target):
+    b, cases = Builder(), {}
+    doubled = [ops.Taps.of(2, np.arange(10) // 2), ops.Taps.of(3, np.arange(6) // 2)]
+    blended = [ops.Taps.of(2, [[0, 1], [3, 4]], [0.25, 0.75])]
+    for dtype, channels in (U8, 3), (U8, 70), (I64, 3):
+        key = f"{dtype} {channels}"
+        image = b.transpose(b.input(key, (2, 5, 3, channels), dtype), (0, 3, 1, 2))
+        cases[f"doubled {key}"] = b.transpose(b.apply(ops.Resample(tuple(doubled)), image, dtype=dtype), (0, 2, 3, 1))
+        if dtype == U8:
+            cases[f"blended {key}"] = b.resample(image, blended)
+            cases[f"sum {key}"] = b.reduce("sum", image, (2, 3))
+            cases[f"least {key}"] = b.reduce("min", image, (1,))
+    check(b.finish(cases), target=target, exact=True)
+
+
+def test_rows_of_bytes_are_normalised_to_bytes():
+    b = Builder()
+    x, epilogue = b.input("x", (7, 37), U8), call("to_byte", X * Y * 100 + 64)
+    factors = {"softmax": 1 / X, "layer": 1 / call("sqrt", X), "rms": 1 / call("sqrt", X)}
+    graph = b.finish({kind: b.apply(ops.Normalize(kind, f, epilogue), x, dtype=U8) for kind, f in factors.items()})
+    inputs = [random_inputs(graph)[0] // 16]
+    for result, exact in zip(run(graph, inputs)[1].values(), graph.evaluate(inputs)):
+        assert np.abs(result.astype(int) - exact).max() <= 1 and (result != exact).mean() < 0.01
