@@ -83,7 +83,7 @@ def typed(name: str, array: np.ndarray, dtype: DType) -> np.ndarray:
     if dtype == DType.FLOAT32:
         return float32(array)
     with np.errstate(all="ignore"):
-        result = np.require(array, dtype.value, "CAE")
+        result = np.require(array, dtype.value, ["C", "A", "E"])
         if dtype.whole and not np.can_cast(array.dtype, result.dtype) and (changed := result != array).any():
             low, high = (0, 1) if dtype == DType.BOOL else (np.iinfo(result.dtype).min, np.iinfo(result.dtype).max)
             raise SpecError(

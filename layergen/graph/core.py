@@ -124,7 +124,7 @@ def _filed_bytes(constant: Tensor) -> int:
 
 
 def _operand(op: Op, array: np.ndarray | None, dtype: type) -> np.ndarray:
-    """Integers of 32 and 64 bits lose nothing: they stay as they are, or where floats may join them become the widest float."""
+    """Wide integers lose nothing: they stay as they are, or where floats may join them become the widest float."""
     assert array is not None, "a tensor is used before it is computed"
     if array.dtype not in (np.int32, np.int64) or isinstance(op, Conv | Selection | AvgPool):
         return np.asarray(array, dtype)

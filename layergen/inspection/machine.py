@@ -24,6 +24,7 @@ READ_STREAMS = 8
 # machine most of them still run undisturbed.
 MULTIPLY_ROUNDS, MULTIPLY_BURSTS = 10_000, 2000
 BURST_BYTES, READ_BURSTS = MIB, 1000
+TERMS = {"float32": 1, "16bit": 2, "int8": 4}  # the products that a lane takes in at once
 INTERRUPTED = 4  # a burst that takes this many times the median
 
 
@@ -34,13 +35,21 @@ class Limits:
     peak_flops: float
     working_sets: list[int]  # bytes
     read_rates: list[float]  # bytes, for each of the working sets
-    peak_16bit_flops: float | None = None  # measured only for that precision
+    peak_16bit_flops: float | None = None  # these are measured only for programs that multiply so
+    peak_int8_flops: float | None = None
+
+    @property
+    def narrow_peaks(self) -> dict[str, float]:
+        peaks = {"16bit": self.peak_16bit_flops, "int8": self.peak_int8_flops}
+        return {precision: peak for precision, peak in peaks.items() if peak}
 
     def peak(self, precision: str) -> float:
-        return self.peak_16bit_flops if self.peak_16bit_flops and precision == "16bit" else self.peak_flops
+        return self.narrow_peaks.get(precision, self.peak_flops)
 
     def describe_peaks(self) -> str:
-        narrow = f", or {self.peak_16bit_flops / 1e9:.0f} in 16 bits" if self.peak_16bit_flops else ""
+        narrow = "".join(
+            f", or {peak / 1e9:.0f} in {32 // TERMS[name]} bits" for name, peak in self.narrow_peaks.items()
+        )
         return f"{self.peak_flops / 1e9:.0f} GFLOP/s{narrow}"
 
     def read_rate(self, working_set: float) -> float:
@@ -50,7 +59,7 @@ class Limits:
 
 @cache
 @progress.working("Measuring this CPU's limits")
-def limits(target: Target, threads: int, precision: str = "float32") -> Limits:
+def limits(target: Target, threads: int, precisions: frozenset[str] = frozenset()) -> Limits:
     """Never stored on disk: what shares the caches and the memory today may be gone tomorrow."""
     compiler, threads = find_compiler(), min(threads, available_cores())
     compiler = replace(compiler, command=(*compiler.command, *(f"-m{feature}" for feature in target.isa.features)))
@@ -64,16 +73,16 @@ def limits(target: Target, threads: int, precision: str = "float32") -> Limits:
     data.fill(0.5)  # sums that stay normal, and pages that really exist
     results = np.empty((threads, sums, target.lanes), np.float32)
 
-    def burst_seconds(floats: int, pieces: int, rounds: int, bursts: int, halves: bool = False) -> np.ndarray:
+    def burst_seconds(floats: int, pieces: int, rounds: int, bursts: int, terms: int = 1) -> np.ndarray:
         """A row for each thread. The first quarter of the bursts is for warming up."""
         seconds = np.empty((threads, bursts))
-        work = np.array([floats, pieces, rounds, bursts, halves], "i8")
+        work = np.array([floats, pieces, rounds, bursts, terms], "i8")
         probe(*map(pointer_to, (data, work, results, seconds)), threads)
         return seconds[:, bursts // 4 :]
 
-    def peak(halves: bool) -> float:
-        fastest = np.quantile(burst_seconds(0, 1, MULTIPLY_ROUNDS, MULTIPLY_BURSTS, halves), 0.1)
-        return float((4 if halves else 2) * results.size * MULTIPLY_ROUNDS / fastest)
+    def peak(terms: int) -> float:
+        fastest = np.quantile(burst_seconds(0, 1, MULTIPLY_ROUNDS, MULTIPLY_BURSTS, terms), 0.1)
+        return float(2 * terms * results.size * MULTIPLY_ROUNDS / fastest)
 
     stride = READ_STREAMS * target.isa.vector_bytes
     sizes = [size for size in WORKING_SETS if size >= threads * stride]
@@ -86,7 +95,10 @@ def limits(target: Target, threads: int, precision: str = "float32") -> Limits:
         rates.append(threads * piece * rounds / uninterrupted_mean(seconds))
     # A smaller working set fits wherever a larger one does, so a dip is only noise.
     rates = np.maximum.accumulate(rates[::-1])[::-1].tolist()
-    return Limits(peak(False), sizes, rates, peak(True) if precision == "16bit" else None)
+    peaks = {name: peak(terms) for name, terms in TERMS.items() if terms == 1 or name in precisions}
+    if "int8" in peaks:  # without a dot product of bytes, they are multiplied in 16 bits
+        peaks["int8"] = max(peaks["int8"], peak(TERMS["16bit"]))
+    return Limits(peaks["float32"], sizes, rates, peaks.get("16bit"), peaks.get("int8"))
 
 
 def uninterrupted_mean(seconds: np.ndarray) -> float:

@@ -115,14 +115,13 @@ def roofline(result: Benchmark, anchor: str) -> str:
     figure, axes = _chart(4.6, "FLOPs for each byte moved", "GFLOP/s")
     counted = [(number, speed) for number, speed in enumerate(result.steps) if speed.flops]
     intensities = [speed.flops / speed.bytes_moved for _, speed in counted]
-    peak = max(limits.peak_flops, limits.peak("16bit")) / 1e9
+    *lower_peaks, peak = sorted(flops / 1e9 for flops in (limits.peak_flops, *limits.narrow_peaks.values()))
     span = np.geomspace(min([0.25, *intensities]) / 2, max([32, *intensities]) * 2, 400)
     for size, dashes in zip(TYPICAL_WORKING_SETS, (":", "-.", "--", "-")):
         rate = limits.read_rate(size) / 1e9
         label = f"limit for {text.byte_size(size)} of data: {rate:.0f} GB/s"
         axes.loglog(span, np.minimum(peak, span * rate), dashes, color=MUTED, linewidth=1, label=label)
-    if limits.peak_16bit_flops:
-        lower = min(limits.peak_flops, limits.peak_16bit_flops) / 1e9
+    for lower in lower_peaks:
         reached = span[span * limits.read_rate(TYPICAL_WORKING_SETS[0]) / 1e9 >= lower]
         axes.loglog(reached, np.full_like(reached, lower), color=MUTED, linewidth=0.5)
     axes.annotate(f"peak {limits.describe_peaks()}", (span[-1], peak), (0, -12), textcoords="offset points", ha="right")

@@ -68,7 +68,8 @@ class Benchmark:
 
 def benchmark(kernel: Kernel, seconds: float) -> Benchmark:
     """Spends about `seconds` timing the whole, and as long again on the steps."""
-    cpu_limits = limits(kernel.target, kernel.threads, kernel.precision)
+    precisions = {kernel.precision, *(step.schedule.precision for step in kernel.plan.steps)}
+    cpu_limits = limits(kernel.target, kernel.threads, frozenset(precisions))
     inputs = kernel.request.random_inputs()
     with progress.working("Timing"):
         clocked = replace(kernel.program, profile=True)

@@ -105,7 +105,9 @@ INLINE void copy_bytes(void *to, const void *from, ptrdiff_t count)
         memcpy(to, from, (size_t)count);
         return;
     }
-    for (ptrdiff_t i = 0; i < last; i += sizeof(piece))
+    for (ptrdiff_t i = 0; i < last; i += sizeof(piece)) {
         *(piece *)((char *)to + i) = *(const piece *)((const char *)from + i);
+        __asm__(""); /* or it becomes a string instruction, which starts slowly */
+    }
     *(piece *)((char *)to + last) = *(const piece *)((const char *)from + last);
 }
