@@ -36,7 +36,7 @@ class IntegerDepthwise(IntegerSchedule):
         vectors = min(BYTE_VECTORS, target.vectors(channels))
         most = min(2 * QUAD, (target.isa.registers - QUAD) // vectors)
         for parts in {1, min(problem.threads, ceil_div(target.vectors(channels), vectors))}:
-            yield from (cls(problem, mr, vectors, parts) for mr in {even_size(width, most), even_size(width, most - 1)})
+            yield cls(problem, even_size(width, most), vectors, parts)
 
     @property
     def title(self) -> str:
