@@ -2,6 +2,7 @@
 
 A tile is a column of outputs, one vector wide. It visits the window's columns in turn and loads each input row once
 for all the outputs that use it. Vectors run along the channels or along the row; only the loads differ.
+Groups that lie within a vector slide too: each of their channels is spread over its group in turn.
 """
 
 from __future__ import annotations
@@ -40,15 +41,19 @@ class Sliding(Windowed[Conv | MaxPool | AvgPool]):
 
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator[Sliding]:
-        op, image, result = problem.op, problem.inputs[:1], problem.outputs[0]
-        depthwise = isinstance(op, Conv) and op.groups == image[0].shape[1] == result.shape[1]
-        if not (depthwise or isinstance(op, AvgPool) or (isinstance(op, MaxPool) and not op.indices)):
+        op, lanes = problem.op, problem.target.lanes
+        if isinstance(op, Conv):
+            outputs, inputs = problem.inputs[1].shape[:2]
+            if outputs != inputs * op.groups or lanes % inputs or (inputs > 1 and op.groups == 1):
+                return
+        elif not (isinstance(op, AvgPool) or (isinstance(op, MaxPool) and not op.indices)):
             return
         for along, axis in AXES.items():
-            if image[0].runs_along(axis) and epilogue_of(problem, axis).fits:
-                outline = cls(problem, along, 0, 1)
+            outline = cls(problem, along, 0, 1)
+            alone = outline.group_inputs == 1
+            if outline.image.runs_along(axis) and outline.epilogue.fits and (alone or along == "channels"):
                 unrolled = [replace(outline, height=height) for height in outline._heights()]
-                for schedule in [k for k in unrolled if len(k.tiles) <= MOST_TILE_KINDS] or [outline]:
+                for schedule in [k for k in unrolled if len(k.tiles) <= MOST_TILE_KINDS] or [outline] * alone:
                     yield from (replace(schedule, block=block) for block in outline._blocks())
 
     def _heights(self) -> set[int]:
@@ -75,6 +80,14 @@ class Sliding(Windowed[Conv | MaxPool | AvgPool]):
     @cached_property
     def epilogue(self) -> Epilogue:
         return epilogue_of(self.problem, AXES[self.along])
+
+    @property
+    def group_inputs(self) -> int:
+        return self.problem.inputs[1].shape[1] if isinstance(self.op, Conv) else 1
+
+    @property
+    def title(self) -> str:
+        return super().title.replace("depthwise", "conv") if self.group_inputs > 1 else super().title
 
     @property
     def by_pairs(self) -> bool:
@@ -131,7 +144,7 @@ class Sliding(Windowed[Conv | MaxPool | AvgPool]):
     @property
     def packed_bytes(self) -> int:
         width = self.target.lanes if self.along == "channels" else 1
-        floats = round_up(self.image.shape[1], width) * (1 + self.window.taps) + 1
+        floats = round_up(self.image.shape[1], width) * (1 + self.group_inputs * self.window.taps) + 1
         return floats * self.image.dtype.size if isinstance(self.op, Conv) else 0
 
     @property
@@ -192,7 +205,7 @@ class Sliding(Windowed[Conv | MaxPool | AvgPool]):
             tap = rows * max(loads * target.load_cycles, combine)
             closing = outputs * (fma + combine * min(3, y.kernel - 1)) + y.kernel
         tap += y.kernel * (ADDRESS_CYCLES + LOOPED_ROW_CYCLES * (not self.height))
-        return x.kernel * (tap + 1) + closing + 2 * TILE_CYCLES
+        return x.kernel * self.group_inputs * (tap + 1) + closing + 2 * TILE_CYCLES
 
     def _moving_cycles(self, rows: float, outputs: float) -> float:
         """What a tile's traffic with L2 costs."""
@@ -215,7 +228,8 @@ class Sliding(Windowed[Conv | MaxPool | AvgPool]):
     def dimensions(self) -> dict[str, int]:
         dimensions = super().dimensions() | self.epilogue.dimensions()
         dimensions |= {"BLOCKS": self.blocks, "BLOCK_C": self.block * self.target.lanes, "AHEAD": self.ahead}
-        dimensions |= {"FILTER": 1 + self.window.taps, "ALL_FINITE": self.packed_bytes // DType.FLOAT32.size - 1}
+        dimensions |= {"FILTER": 1 + self.group_inputs * self.window.taps, "GROUP_IN": self.group_inputs}
+        dimensions |= {"ALL_FINITE": self.packed_bytes // DType.FLOAT32.size - 1}
         if isinstance(self.op, AvgPool):
             dimensions["HEADROOM"] = headroom(self.window.taps)
             for side, size, (before, after) in zip("HW", self.image.shape[2:], self.op.counted):
