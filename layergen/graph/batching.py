@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from layergen import ops
+from layergen.common.dtypes import DType
 from layergen.common.limits import MAX_RANK
 from layergen.graph.builder import Builder
 from layergen.graph.core import Graph, Node, Tensor
@@ -22,23 +23,27 @@ def joined(shape: Shape, calls: int) -> Shape:
 def repeated(graph: Graph, batched: Collection[str], calls: int) -> Graph:
     """What that many calls compute, whatever the graph does. The inputs not in `batched` are the same for all."""
     builder = Builder()
-    new = {t: builder.input(n, joined(t.shape, calls) if n in batched else t.shape) for n, t in graph.inputs.items()}
+    new = {
+        t: builder.input(n, joined(t.shape, calls) if n in batched else t.shape, t.dtype)
+        for n, t in graph.inputs.items()
+    }
     varying = {graph.inputs[name] for name in batched}
 
     def for_each_call(tensor: Tensor) -> Tensor:
         if tensor in varying:
             return new[tensor]
-        copies = builder.map(ops.X, new.get(tensor, tensor), shape=(calls, *tensor.shape))
+        copies = builder.map(ops.X, new.get(tensor, tensor), shape=(calls, *tensor.shape), dtype=tensor.dtype)
         return builder.reshape(copies, joined(tensor.shape, calls))
 
     for node in graph.nodes:
         builder.label = node.label
         inputs = [new.get(tensor, tensor) for tensor in node.inputs]
         if varying.isdisjoint(node.inputs):
-            results = builder.add(node.op, *inputs)
+            results = builder.add(node.op, *inputs, dtype=node.outputs[0].dtype)
         else:
-            if isinstance(node.op, ops.Concat):
-                inputs = list(map(for_each_call, node.inputs))
+            if isinstance(node.op, ops.Concat | ops.GridSample | ops.Recurrent):  # which do not broadcast
+                operands = _operands(node)
+                inputs[: len(operands)] = map(for_each_call, operands)
             results = _repeat(builder, node, inputs, calls)
             varying.update(node.outputs)
         new.update(zip(node.outputs, results))
@@ -48,23 +53,25 @@ def repeated(graph: Graph, batched: Collection[str], calls: int) -> Graph:
 
 def _repeat(builder: Builder, node: Node, inputs: Sequence[Tensor], calls: int) -> tuple[Tensor, ...]:
     """Each of `inputs` is either as the node had it, or joined."""
-    op, shape = node.op, node.outputs[0].shape
+    op, shape, dtype = node.op, node.outputs[0].shape, node.outputs[0].dtype
     copies = [new.size // old.size for new, old in zip(inputs, node.inputs)]
     if isinstance(op, ops.Reshape):
         return (builder.reshape(inputs[0], joined(shape, calls)),)
     if shape and _keeps_apart(node, 0):
         pairs = zip(_operands(node), copies)
         if all(tensor.shape[0] == (shape[0] if count > 1 else 1) for tensor, count in pairs):
-            return _resized(builder, op, inputs, joined(shape, calls), 0)
+            return _resized(builder, op, inputs, joined(shape, calls), 0, dtype)
     if len(shape) < MAX_RANK and (lifted := _behind_an_axis(op)):
         stacks = [builder.reshape(new, (n, *old.shape)) for new, old, n in zip(inputs, node.inputs, copies)]
-        (result,) = _resized(builder, lifted, stacks, (calls, *shape), 0)
+        (result,) = _resized(builder, lifted, stacks, (calls, *shape), 0, dtype)
         return (builder.reshape(result, joined(shape, calls)),)
 
     def part(new: Tensor, old: Tensor, call: int) -> Tensor:
         return new if new.size == old.size else builder.slice(new, {0: slice(*(old.shape[0] * (call + np.arange(2))))})
 
-    each = [builder.add(op, *map(part, inputs, node.inputs, [call] * len(inputs))) for call in range(calls)]
+    each = [
+        builder.add(op, *map(part, inputs, node.inputs, [call] * len(inputs)), dtype=dtype) for call in range(calls)
+    ]
     results = tuple(Tensor(joined(shape, calls), tensor.dtype) for tensor in node.outputs)
     builder.nodes += [Node(ops.Concat(0), parts, (whole,), node.label) for whole, parts in zip(results, zip(*each))]
     return results
@@ -81,8 +88,8 @@ def _behind_an_axis(op: Op) -> Op | None:
             return ops.Transpose((0, *(axis + 1 for axis in op.order)))
         case ops.Slice():
             return ops.Slice((range(1), *op.ranges))
-        case ops.Concat():
-            return ops.Concat(op.axis + 1)
+        case ops.Concat() | ops.TopK() | ops.Gather():
+            return replace(op, axis=op.axis + 1)
         case ops.Pad():
             return replace(op, widths=((0, 0), *op.widths))
         case ops.Reduce():
@@ -107,7 +114,10 @@ def rebatched(graph: Graph, batched: Collection[str], batch: int) -> Graph | Non
     (old,) = {graph.inputs[name].shape[0] for name in batched}
     assert old > 1
     builder = Builder()
-    new = {t: builder.input(n, (batch, *t.shape[1:]) if n in batched else t.shape) for n, t in graph.inputs.items()}
+    new = {
+        t: builder.input(n, (batch, *t.shape[1:]) if n in batched else t.shape, t.dtype)
+        for n, t in graph.inputs.items()
+    }
     places = {graph.inputs[name]: _Images(0, 1) for name in batched}
 
     def resized(shape: Shape, axis: int) -> Shape:
@@ -120,25 +130,25 @@ def rebatched(graph: Graph, batched: Collection[str], batch: int) -> Graph | Non
         images = tensor.data.reshape(-1, old, place.run * prod(tensor.shape[place.axis + 1 :]))
         if not _equal(images[:, 1:], images[:, :-1]):
             return None
-        return builder.constant(images[:, :1].repeat(batch, 1).reshape(resized(tensor.shape, place.axis)))
+        return builder.constant(images[:, :1].repeat(batch, 1).reshape(resized(tensor.shape, place.axis)), tensor.dtype)
 
     for node in graph.nodes:
         builder.label = node.label
         inputs = [new.get(tensor, tensor) for tensor in node.inputs]
         found = {places[tensor] for tensor in node.inputs if tensor in places}
         if not found:
-            new.update(zip(node.outputs, builder.add(node.op, *inputs)))
+            new.update(zip(node.outputs, builder.add(node.op, *inputs, dtype=node.outputs[0].dtype)))
             continue
         if len(found) > 1 or not (place := _place_after(node, found.pop(), old)):
             return None
         if len(_operands(node)) > 1:
-            for index, tensor in enumerate(node.inputs):
+            for index, tensor in enumerate(_operands(node)):
                 if tensor not in places and tensor.shape[place.axis] > 1:
                     if not (constant := alike(tensor, place)):
                         return None
                     inputs[index] = constant
         (result,) = node.outputs
-        (new[result],) = _resized(builder, node.op, inputs, resized(result.shape, place.axis), place.axis)
+        (new[result],) = _resized(builder, node.op, inputs, resized(result.shape, place.axis), place.axis, result.dtype)
         places[result] = place
 
     outputs = {}
@@ -173,13 +183,15 @@ def _keeps_apart(node: Node, axis: int) -> bool:
             return True
         case ops.Conv() | ops.AvgPool() | ops.MaxPool() | ops.ChannelMax():
             return axis == 0 and len(node.outputs) == 1  # indices count through the batch
+        case ops.GridSample() | ops.Recurrent():
+            return axis == 0
         case ops.MatMul():
             return axis < len(shape) - 2
         case ops.Transpose():
             return op.order[axis] == axis
         case ops.Slice():
             return op.ranges[axis] == range(shape[axis])
-        case ops.Concat():
+        case ops.Concat() | ops.TopK() | ops.Gather():
             return op.axis != axis
         case ops.Pad():
             return not any(op.widths[axis])
@@ -192,19 +204,21 @@ def _keeps_apart(node: Node, axis: int) -> bool:
 
 def _operands(node: Node) -> tuple[Tensor, ...]:
     """The inputs whose axes line up with the result's."""
-    return node.inputs[:1] if isinstance(node.op, ops.Conv) else node.inputs
+    return node.inputs[: 1 if isinstance(node.op, ops.Conv) else 2 if isinstance(node.op, ops.Recurrent) else None]
 
 
-def _resized(builder: Builder, op: Op, inputs: Sequence[Tensor], shape: Shape, axis: int) -> tuple[Tensor, ...]:
+def _resized(
+    builder: Builder, op: Op, inputs: Sequence[Tensor], shape: Shape, axis: int, dtype: DType
+) -> tuple[Tensor, ...]:
     """Applies an operation whose result now has `shape`, which differs along an axis that it keeps apart."""
     match op:
         case ops.Reshape():
             return (builder.reshape(inputs[0], shape),)
         case ops.Elementwise():
-            return (builder.map(op.expr, *inputs, shape=shape),)
+            return (builder.map(op.expr, *inputs, shape=shape, dtype=dtype),)
         case ops.Slice():
             op = ops.Slice((*op.ranges[:axis], range(shape[axis]), *op.ranges[axis + 1 :]))
-    return builder.add(op, *inputs)
+    return builder.add(op, *inputs, dtype=dtype)
 
 
 def same(graph: Graph, other: Graph) -> bool:
@@ -230,4 +244,4 @@ def _outline(graph: Graph) -> tuple[list[object], list[np.ndarray]]:
 
 def _equal(array: np.ndarray, other: np.ndarray) -> bool:
     """Bit for bit, so that NaN equals itself."""
-    return np.array_equal(array.view(np.uint32), other.view(np.uint32))
+    return array.dtype == other.dtype and np.array_equal(*(each.view(f"u{array.itemsize}") for each in (array, other)))

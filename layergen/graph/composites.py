@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
+from layergen import ops
 from layergen.errors import SpecError
 from layergen.graph.builder import Builder
 from layergen.graph.core import Tensor
 from layergen.graph.transposed import phase_channels, split_axis
 from layergen.ops import Window, X, Y, call
+from layergen.ops.cells import Cell
+from layergen.ops.recurrent import Stage
 
 
 def linear(builder: Builder, x: Tensor, weight: np.ndarray, bias: np.ndarray | None) -> Tensor:
@@ -22,6 +26,118 @@ def linear(builder: Builder, x: Tensor, weight: np.ndarray, bias: np.ndarray | N
 def softmax(builder: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
     powers = builder.map(call("exp", X - Y), x, builder.reduce("max", x, axes))
     return builder.map(X / Y, powers, builder.reduce("sum", powers, axes))
+
+
+def matmul(builder: Builder, a: Tensor, b: Tensor) -> Tensor:
+    """As in NumPy."""
+    if not a.shape or not b.shape or a.shape[-1] != b.shape[-2:][0]:
+        raise SpecError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
+    if b.data is not None and b.data.ndim == 2:
+        return linear(builder, a, np.ascontiguousarray(b.data.T), None)
+    columns = b.shape if len(b.shape) > 1 else (*b.shape, 1)
+    rank = max(len(a.shape), len(columns))
+    left, right = (builder.reshape(x, (1,) * (rank - len(shape)) + shape) for x, shape in [(a, a.shape), (b, columns)])
+    product = builder.apply(ops.MatMul(), left, right)
+    return builder.reshape(product, product.shape[:-2] + a.shape[-2:-1] + b.shape[1:][-1:])
+
+
+def swapped(builder: Builder, x: Tensor, first: int = -2, second: int = -1) -> Tensor:
+    """With two axes exchanged."""
+    order = list(range(len(x.shape)))
+    order[first], order[second] = order[second], order[first]
+    return builder.transpose(x, order)
+
+
+def inverse_rms(builder: Builder, x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
+    return builder.map(1 / call("sqrt", X + epsilon), builder.reduce("mean", builder.map(X * X, x), axes))
+
+
+def standardized(builder: Builder, x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+    """`x` with mean 0 and variance 1 over `axes`, then the mean and the inverse of the deviation that it had."""
+    mean = builder.reduce("mean", x, axes)
+    centred = builder.map(X - Y, x, mean)
+    inverse_deviation = inverse_rms(builder, centred, axes, epsilon)
+    return builder.map(X * Y, centred, inverse_deviation), mean, inverse_deviation
+
+
+class Attended(NamedTuple):
+    """What attention computes, in order."""
+
+    scores: Tensor
+    capped: Tensor
+    biased: Tensor
+    weights: Tensor
+    result: Tensor
+
+
+def attention(
+    builder: Builder, query: Tensor, key: Tensor, value: Tensor, scale: float, bias: Tensor | None, cap: float = 0
+) -> Attended:
+    """Of (..., M, D), (..., N, D) and (..., N, W). A query whose `bias` is -inf throughout gives zeros."""
+    scores = matmul(builder, builder.map(X * scale, query), swapped(builder, key))
+    capped = builder.map(call("tanh", X / cap) * cap, scores) if cap > 0 else scores
+    biased = builder.map(X + Y, capped, bias) if bias else capped
+    weights = softmax(builder, biased, [-1])
+    results = [weights, matmul(builder, weights, value)]
+    if bias:
+        peaks = builder.reduce("max", bias, [-1] if bias.shape else [])
+        if peaks.data is None or np.isneginf(peaks.data).any():
+            results = [builder.map(call("if_greater", -ops.FLT_MAX, Y, 0, X), x, peaks) for x in results]
+    return Attended(scores, capped, biased, *results)
+
+
+def split_heads(builder: Builder, x: Tensor, heads: int) -> Tensor:
+    """(N, T, heads * D) as (N, heads, T, D)."""
+    if len(x.shape) != 3 or heads < 1 or x.shape[2] % heads:
+        raise SpecError(f"cannot split shape {x.shape} into {heads} heads")
+    return swapped(builder, builder.reshape(x, (*x.shape[:2], heads, x.shape[2] // heads)), 1, 2)
+
+
+def join_heads(builder: Builder, x: Tensor) -> Tensor:
+    batch, heads, length, depth = x.shape
+    return builder.reshape(swapped(builder, x, 1, 2), (batch, length, heads * depth))
+
+
+def recurrent(
+    builder: Builder,
+    x: Tensor,
+    cell: Cell,
+    first: Sequence[Tensor | None],
+    *,
+    backwards: bool = False,
+    lengths: Tensor | None = None,
+) -> tuple[Tensor, list[Tensor]]:
+    """Runs a cell along (N, T, inputs). Gives its outputs (N, T, H) and its last states, each (N, H) like the `first`.
+
+    States that are not given start at zero. Past its entry in `lengths`, a sequence keeps its states and gives zeros.
+    """
+    if len(x.shape) != 3 or x.shape[2] != cell.weight.shape[1]:
+        raise SpecError(f"the input's shape is {x.shape}; expected sequences of {cell.weight.shape[1]} values a step")
+    (batch, length, _), width = x.shape, cell.width
+    vectors = builder.reshape(
+        linear(builder, x, cell.weight, cell.bias), (batch, length, len(cell.bias) // width, width)
+    )
+    if lengths:
+        steps, ends = builder.constant(np.arange(length)[:, None]), builder.reshape(lengths, (batch, 1, 1))
+        active = builder.map(call("if_greater", Y, X, 1, 0), steps, ends)
+        flags = builder.map(X, builder.reshape(active, (batch, length, 1, 1)), shape=(width,))
+        vectors, cell = builder.concat([vectors, flags], 2), cell.pausing()
+    given = [state or builder.constant(np.zeros((batch, width))) for state in [*first, *[None] * cell.states]]
+    start = builder.concat([builder.reshape(state, (batch, 1, width)) for state in given[: cell.states]], 1)
+    order = {1: slice(None, None, -1 if backwards else 1)}
+    matrices = [builder.constant(np.ascontiguousarray(matrix)) for matrix in cell.matrices]
+    states = builder.apply(ops.Recurrent(cell.stages), builder.slice(vectors, order), start, *matrices)
+    outputs = builder.reshape(builder.slice(states, {**order, 2: slice(1)}), (batch, length, width))
+    last = [builder.slice(states, {1: slice(-1, None), 2: slice(index, index + 1)}) for index in range(cell.states)]
+    if lengths:
+        outputs = builder.map(call("if_greater", Y, 0, X, 0), outputs, active)
+    return outputs, [builder.reshape(state, (batch, width)) for state in last]
+
+
+def cumulative_sum(builder: Builder, x: Tensor, axis: int) -> Tensor:
+    before, after = prod(x.shape[:axis]), prod(x.shape[axis:][1:])
+    terms, zeros = builder.reshape(x, (before, x.shape[axis], 1, after)), builder.constant(np.zeros((before, 1, after)))
+    return builder.reshape(builder.apply(ops.Recurrent((Stage((X + Y,)),)), terms, zeros), x.shape)
 
 
 def depth_to_space(builder: Builder, x: Tensor, block: tuple[int, int], *, channels_first: bool) -> Tensor:

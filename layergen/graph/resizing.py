@@ -1,5 +1,7 @@
 """The tables behind resizing, adaptive averages and non-constant borders. `size` is the input's along `axis`."""
 
+from math import ceil
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -27,18 +29,37 @@ def linear(axis: int, size: int, coordinates: ArrayLike) -> Taps:
     return Taps.of(axis, np.minimum(cells, size - 1), 1 - np.abs(cells - inside))
 
 
-def cubic(
-    axis: int, size: int, coordinates: ArrayLike, coefficient: float = -0.75, *, exclude_outside: bool = False
+def cubic(axis: int, size: int, coordinates: ArrayLike) -> Taps:
+    return filtered(axis, size, coordinates, -0.75, exclude_outside=False)
+
+
+def filtered(
+    axis: int,
+    size: int,
+    coordinates: ArrayLike,
+    coefficient: float | None,
+    stretch: float = 1,
+    *,
+    exclude_outside: bool,
 ) -> Taps:
-    """Keys's cubic. A tap past an edge reads the edge, or with `exclude_outside` leaves its share to the others."""
+    """Keys's cubic, or with no `coefficient` a triangle, made `stretch` times as wide against aliasing.
+
+    A tap past an edge reads the edge, or with `exclude_outside` leaves its share to the others.
+    """
     centres = np.asarray(coordinates, np.float64)[:, None]
-    cells = np.floor(centres) + np.arange(-1, 3)
-    distance = np.abs(cells - centres)
-    near = (distance - 1) * ((coefficient + 2) * distance**2 - distance - 1)
-    far = coefficient * (distance - 1) * (distance - 2) ** 2
-    weights = np.where(distance <= 1, near, far)
+    reach = ceil(stretch * (1 if coefficient is None else 2))
+    positions(len(centres), 2 * reach)
+    cells = np.floor(centres) + np.arange(1 - reach, 1 + reach)
+    distance = np.abs(cells - centres) / stretch
+    if coefficient is None:
+        weights = np.maximum(1 - distance, 0)
+    else:
+        near = (distance - 1) * ((coefficient + 2) * distance**2 - distance - 1)
+        far = coefficient * (distance - 1) * np.minimum(distance - 2, 0) ** 2
+        weights = np.where(distance <= 1, near, far)
     if exclude_outside:
         weights = np.where((cells >= 0) & (cells < size), weights, 0)
+    if exclude_outside or stretch > 1:
         total = weights.sum(axis=1, keepdims=True)
         weights /= np.where(total == 0, 1, total)
     return Taps.of(axis, np.clip(cells, 0, size - 1), weights)

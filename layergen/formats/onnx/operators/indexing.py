@@ -1,16 +1,20 @@
-"""Operators that pick out, or replace, parts of a tensor at constant positions."""
+"""Operators that pick out, or replace, parts of a tensor."""
 
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from math import prod
 from typing import Literal
 
 import numpy as np
 
+from layergen import ops
 from layergen.common.limits import MAX_NODES
 from layergen.errors import ModelError, SpecError
+from layergen.formats.onnx.element_types import storage_of
 from layergen.formats.onnx.scope import Scope, Value
 from layergen.formats.onnx.signatures import Flag, Ints, converts
 from layergen.graph import Tensor, resizing
+from layergen.ops import X, Y, call
 from layergen.ops.reduce import normalize_axis
 
 
@@ -67,11 +71,16 @@ def _pieces(scope: Scope, x: Value, axis: int, sizes: Ints) -> list[Value]:
 
 
 @converts("Gather")
-def gather(scope: Scope, x: Value, indices: np.ndarray, /, *, axis: int = 0) -> Value:
+def gather(scope: Scope, x: Value, indices: Value, /, *, axis: int = 0) -> Value:
     axis = normalize_axis(axis, x.shape)
     size, shape = x.shape[axis], (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :])
-    if indices.dtype.kind != "i" or not -size <= indices.min(initial=0) <= indices.max(initial=0) < size:
-        raise SpecError(f"indices are not all integers within axis {axis} of shape {x.shape}")
+    if isinstance(indices, Tensor):
+        before, after = x.shape[:axis], x.shape[axis + 1 :]
+        spread = (1,) * (len(indices.shape) - 1)  # their axes stay apart, so that a batch among them can be followed
+        table = scope.reshape(_table(scope, x), (*before, *spread, size, *after))
+        positions = scope.reshape(indices, (1,) * len(before) + (indices.shape or (1,)) + (1,) * len(after))
+        return scope.reshape(scope.apply(ops.Gather(axis + len(spread)), table, positions), shape)
+    _check_indices(indices, x.shape, axis)
     if isinstance(x, np.ndarray):
         scope.reserve(shape)
         return np.take(x, indices, axis)
@@ -80,6 +89,63 @@ def gather(scope: Scope, x: Value, indices: np.ndarray, /, *, axis: int = 0) -> 
     if step > 0 and (np.diff(picked) == step).all():
         return scope.reshape(scope.slice(x, {axis: slice(int(picked[0]), int(picked[-1]) + 1, step)}), shape)
     return scope.reshape(scope.resample(x, [resizing.nearest(axis, size, picked)]), shape)
+
+
+@converts("GatherElements")
+def gather_elements(scope: Scope, x: Value, indices: Value, /, *, axis: int = 0) -> Value:
+    axis = normalize_axis(axis, x.shape)
+    cuts = {other: slice(size) for other, size in enumerate(indices.shape) if other != axis}
+    if len(indices.shape) != len(x.shape) or any(cut.stop > x.shape[other] for other, cut in cuts.items()):
+        raise SpecError(f"indices of shape {indices.shape} do not fit shape {x.shape}")
+    x = scope.sliced(x, cuts)
+    if isinstance(indices, np.ndarray):
+        _check_indices(indices, x.shape, axis)
+        if isinstance(x, np.ndarray):
+            scope.reserve(indices.shape)
+            return np.take_along_axis(x, indices, axis)
+    return scope.apply(ops.Gather(axis), _table(scope, x), scope.tensor(indices))
+
+
+@converts("GatherND")
+def gather_nd(scope: Scope, x: Value, indices: Value, /, *, batch_dims: int = 0) -> Value:
+    batch, end = x.shape[:batch_dims], batch_dims + prod(indices.shape[-1:])
+    if not 0 <= batch_dims < min(end, len(indices.shape)) or end > len(x.shape) or indices.shape[:batch_dims] != batch:
+        raise SpecError(f"indices of shape {indices.shape} do not fit shape {x.shape}, with batch_dims {batch_dims}")
+    parts = [scope.sliced(indices, {len(indices.shape) - 1: slice(at, at + 1)}) for at in range(end - batch_dims)]
+    rows, width = prod(indices.shape[batch_dims:-1]), prod(x.shape[end:])
+    positions = scope.reshaped(flat_positions(scope, parts, x.shape[batch_dims:end]), (*batch, rows, 1))
+    table = scope.reshaped(x, (*batch, prod(x.shape[batch_dims:end]), width))
+    picked: Value
+    if isinstance(table, np.ndarray) and isinstance(positions, np.ndarray):
+        scope.reserve((*batch, rows, width))
+        picked = np.take_along_axis(table, positions, batch_dims)
+    else:
+        picked = scope.apply(ops.Gather(batch_dims), _table(scope, table), scope.tensor(positions))
+    return scope.reshaped(picked, indices.shape[:-1] + x.shape[end:])
+
+
+def flat_positions(scope: Scope, coordinates: Sequence[Value], sizes: Ints) -> Value:
+    """Positions among merged axes of these sizes. A computed one is NaN if it lies outside any of them."""
+    total: Value = np.zeros((), np.int64)
+    for axis, (part, size) in enumerate(zip(coordinates, sizes)):
+        if isinstance(part, np.ndarray):
+            _check_indices(part, sizes, axis)
+            part = part.astype(np.int64) % size
+        else:
+            from_end = call("if_greater", -size, X, np.nan, X + size)
+            part = scope.map(call("if_greater", 0, X, from_end, call("if_greater", size, X, X, np.nan)), part)
+        total = scope.formula(X * size + Y, total, part)
+    return total
+
+
+def _table(scope: Scope, x: Value) -> Tensor:
+    """A constant keeps its type, so that bytes stay small and integers exact."""
+    return x if isinstance(x, Tensor) else scope.constant(np.ascontiguousarray(x), storage_of(x.dtype))
+
+
+def _check_indices(indices: np.ndarray, shape: Ints, axis: int) -> None:
+    if indices.dtype.kind != "i" or not -shape[axis] <= indices.min(initial=0) <= indices.max(initial=0) < shape[axis]:
+        raise SpecError(f"indices are not all integers within axis {axis} of shape {shape}")
 
 
 @converts("ScatterND")

@@ -1,11 +1,14 @@
-"""Reductions, global pooling and softmax."""
+"""Reductions, selections, global pooling and softmax."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
+from layergen import ops
+from layergen.common.dtypes import DType
 from layergen.errors import SpecError
-from layergen.formats.onnx.scope import Scope, Value
+from layergen.formats.onnx.operators.indexing import gather_elements
+from layergen.formats.onnx.scope import Scope, Value, settled
 from layergen.formats.onnx.signatures import Flag, Ints, converts
 from layergen.graph import Tensor, composites
 from layergen.ops import FLT_MAX, X, Y, call
@@ -43,6 +46,31 @@ def reduce(scope: Scope, x: Value, /, axes: Ints = (), *, keepdims: Flag = 1, no
         else:
             result = scope.formula(after, np.asarray(REDUCERS[kind](terms, reduced, keepdims=True)), dtype=terms.dtype)
     return scope.reshaped(result, [size for axis, size in enumerate(result.shape) if keepdims or axis not in reduced])
+
+
+@converts("ArgMax", "ArgMin", typed=True)
+def arg_extreme(scope: Scope, x: Value, /, *, axis: int = 0, keepdims: Flag = 1, select_last_index: Flag = 0) -> Value:
+    axis, largest = normalize_axis(axis, x.shape), scope.node.operator == "ArgMax"
+    x = scope.sliced(x, {axis: slice(None, None, -1 if select_last_index else 1)})
+    position: Value
+    if isinstance(x, np.ndarray):
+        position = (np.argmax if largest else np.argmin)(x, axis, keepdims=True)
+    else:
+        position = scope.apply(ops.TopK(axis), scope.map(X if largest else -X, x))
+    if select_last_index:
+        position = scope.formula(x.shape[axis] - 1 - X, position)
+    position = scope.stored(position, DType.INT64) if isinstance(position, Tensor) else position
+    return position if keepdims else scope.reshaped(position, x.shape[:axis] + x.shape[axis + 1 :])
+
+
+@converts("TopK", outputs=2, typed=True)
+def top_k(
+    scope: Scope, x: Value, /, k: int, *, axis: int = -1, largest: Flag = 1, sorted: Flag = 1
+) -> tuple[Value, Value]:
+    axis = normalize_axis(axis, x.shape)
+    merit = X if largest else call("if_greater", np.inf, X, -X, -np.inf)  # NaN is not among the smallest
+    positions = settled(scope.apply(ops.TopK(axis, k), scope.map(merit, scope.tensor(x)), dtype=DType.INT64))
+    return gather_elements(scope, x, positions, axis=axis), positions
 
 
 @converts("GlobalAveragePool", "GlobalMaxPool")

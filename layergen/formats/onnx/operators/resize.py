@@ -58,7 +58,7 @@ def resize(
     cubic_coeff_a: float = -0.75,
     exclude_outside: Flag = 0,
     extrapolation_value: float = 0.0,
-    antialias: Literal[0] = 0,
+    antialias: Flag = 0,
     axes: Ints = (),
     keep_aspect_ratio_policy: Policy = "stretch",
 ) -> Tensor:
@@ -72,10 +72,11 @@ def resize(
         coordinates = _coordinates(coordinate_transformation_mode, size, outputs, scale)
         if mode == "nearest":
             tables.append(resizing.nearest(axis, size, ROUNDINGS[nearest_mode](coordinates)))
-        elif mode == "linear":
+        elif mode == "linear" and not antialias:
             tables.append(resizing.linear(axis, size, coordinates))
         else:
-            tables.append(resizing.cubic(axis, size, coordinates, cubic_coeff_a, exclude_outside=bool(exclude_outside)))
+            shape = cubic_coeff_a if mode == "cubic" else None, max(1, antialias / scale)
+            tables.append(resizing.filtered(axis, size, coordinates, *shape, exclude_outside=bool(exclude_outside)))
     return scope.resample(x, tables)
 
 

@@ -1,0 +1,1 @@
+"""Finding positions, and reading at computed ones."""
