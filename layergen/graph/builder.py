@@ -114,7 +114,7 @@ class Builder:
         for index, tensor in enumerate(inputs):
             if index not in used:
                 args.append(ops.const(0))
-            elif tensor.data is not None and tensor.size == 1:
+            elif tensor.data is not None and tensor.size == 1 and not (tensor.dtype.wide and _rounds(tensor.data)):
                 args.append(ops.const(tensor.data.item()))
             else:
                 kept += [] if tensor in kept else [tensor]
@@ -169,3 +169,7 @@ class Builder:
         for first in range(0, len(tables), 2):
             x = self.apply(ops.Resample(tuple(tables[first : first + 2])), x)
         return x
+
+
+def _rounds(integer: np.ndarray) -> bool:
+    return ops.const(integer.item()).value != integer.item()

@@ -1,11 +1,12 @@
 """Folds per-channel scales and shifts, such as batch norm, into the weights and bias of the convolution before them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from layergen import ops
+from layergen.common.dtypes import DType
 from layergen.graph import Node, Tensor
 from layergen.ops import Expr
 from layergen.passes.editor import Editor
@@ -44,24 +45,39 @@ def _split(reader: Node, image: Tensor, line: _Line) -> tuple[_Line, Formula, Te
     """
     if not isinstance(reader.op, ops.Elementwise):
         return None
+    if reader.outputs[0].dtype != DType.FLOAT32 and reader.op.expr.function != "to_byte":
+        return None
     expr, inputs = Formula.of(reader).trimmed()
     if image not in inputs:
         return None
     variable = ops.arg(inputs.index(image))
-    constants = {
-        index: tensor.data.ravel().astype(np.float64)
-        for index, tensor in enumerate(inputs)
-        if tensor.data is not None and (tensor.size == 1 or per_channel(tensor, image))
-    }
     parts = list(expr.walk())
     with np.errstate(all="ignore"):
-        candidates = list(_affine_parts(expr, variable, constants, line))
+        candidates = list(_affine_parts(expr, variable, _constants(inputs, image), line))
     for part, longer in reversed(candidates):
         if parts.count(part) == parts.count(variable):
             result = Tensor(image.shape)
             inputs = tuple(result if tensor is image else tensor for tensor in inputs)
-            return longer, Formula(_replaced(expr, part, variable), inputs).trimmed(), result
+            return longer, Formula(expr.replacing(part, variable), inputs).trimmed(), result
     return None
+
+
+def as_line(formula: Formula, image: Tensor) -> _Line | None:
+    """The scale and the shift, if that is all that the formula does to `image`."""
+    expr, inputs = formula
+    variable, line = ops.arg(inputs.index(image)), (np.ones(1), np.zeros(1))
+    if list(expr.walk()).count(variable) != 1:
+        return None
+    with np.errstate(all="ignore"):
+        return {variable: line, **dict(_affine_parts(expr, variable, _constants(inputs, image), line))}.get(expr)
+
+
+def _constants(inputs: Sequence[Tensor], image: Tensor) -> dict[int, np.ndarray]:
+    return {
+        index: tensor.data.ravel().astype(np.float64)
+        for index, tensor in enumerate(inputs)
+        if tensor.data is not None and (tensor.size == 1 or per_channel(tensor, image))
+    }
 
 
 def _affine_parts(
@@ -106,28 +122,25 @@ def _constant(expr: Expr, constants: Mapping[int, np.ndarray]) -> np.ndarray | N
     return np.asarray(expr.evaluate([constants.get(index, np.zeros(1)) for index in range(max(read, default=0) + 1)]))
 
 
-def _replaced(expr: Expr, old: Expr, new: Expr) -> Expr:
-    if expr == old:
-        return new
-    return Expr(expr.function, tuple(_replaced(operand, old, new) for operand in expr.operands), expr.value)
-
-
 def _scaled(conv: Node, line: _Line, output: Tensor) -> Node | None:
     """A convolution that gives `conv`'s result scaled and shifted, unless its constants would not be finite."""
     assert isinstance(conv.op, ops.Conv)
     scale, shift = line
-    image, weight, *bias = conv.inputs[: conv.op.first_extra]
-    assert weight.data is not None
+    integer = isinstance(conv.op, ops.IntegerConv)
+    image, weight, *bias = conv.inputs[: 2 + conv.op.has_bias]
+    scaled = conv.inputs[3] if integer else weight
+    assert scaled.data is not None
     if not (np.isfinite(scale).all() and np.isfinite(shift).all()):
         return None
     try:
         with np.errstate(all="ignore", over="raise"):
             if (scale != 1).any():
-                weight = Tensor(weight.shape, data=weight.data * scale.astype(np.float32)[:, None, None, None])
+                factors = scale.astype(np.float32).reshape(-1, *[1] * (scaled.data.ndim - 1))
+                scaled = Tensor(scaled.shape, data=scaled.data * factors)
             if bias or shift.any():
                 values = (bias[0].data if bias else np.zeros(weight.shape[0])) * scale + shift
                 bias = [Tensor(values.shape, data=values.astype(np.float32))]
     except FloatingPointError:
         return None
     op = replace(conv.op, has_bias=bool(bias))
-    return Node(op, (image, weight, *bias), (output,), conv.label)
+    return Node(op, (image, weight, *bias, scaled) if integer else (image, scaled, *bias), (output,), conv.label)

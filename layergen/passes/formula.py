@@ -12,6 +12,7 @@ from layergen.ops import Expr
 # Past these a fused loop spills registers and compiles slowly, for the sake of one saved pass over memory.
 MAX_SIZE = 40
 MAX_INPUTS = 8
+MAX_QUANTIZED_SIZE = 160  # most of such a formula lies between two bytes, and becomes a table
 
 
 class Formula(NamedTuple):
@@ -26,7 +27,9 @@ class Formula(NamedTuple):
 
     @property
     def fusable(self) -> bool:
-        return self.expr.size <= MAX_SIZE and len(self.inputs) <= MAX_INPUTS
+        if self.expr.size > MAX_QUANTIZED_SIZE or len(self.inputs) > MAX_INPUTS:
+            return False
+        return self.expr.size <= MAX_SIZE or any(part.function == "to_byte" for part in self.expr.walk())
 
     def node(self, output: Tensor, label: str) -> Node:
         return Node(ops.Elementwise(self.expr, output.shape), self.inputs, (output,), label)
@@ -48,7 +51,7 @@ class Formula(NamedTuple):
 
 
 def per_channel(tensor: Tensor, image: Tensor) -> bool:
-    return tensor.shape == (1, image.shape[1], 1, 1)
+    return len(image.shape) == 4 and tensor.shape == (1, image.shape[1], 1, 1)
 
 
 def _args(old: Sequence[Tensor], new: Sequence[Tensor]) -> list[Expr]:

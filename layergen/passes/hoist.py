@@ -9,6 +9,7 @@ from math import prod
 import numpy as np
 
 from layergen import ops
+from layergen.common.dtypes import DType
 from layergen.graph import Node, Tensor
 from layergen.ops import Expr, Shape
 from layergen.passes.editor import Editor
@@ -25,18 +26,18 @@ class _BlockedError(Exception):
     """The formula cannot reach a convolution along some path."""
 
 
-def hoist_elementwise(editor: Editor) -> bool:
-    """Returns whether anything moved."""
-    return sum(_hoist(editor, node) for node in editor.nodes(ops.Elementwise)) > 0
+def hoist_elementwise(editor: Editor, goal: type[ops.Op] = ops.Conv) -> bool:
+    """Up to operations of the `goal`'s kind. Returns whether anything moved."""
+    return sum(_hoist(editor, node, goal) for node in editor.nodes(ops.Elementwise)) > 0
 
 
-def _hoist(editor: Editor, node: Node) -> bool:
+def _hoist(editor: Editor, node: Node, goal: type[ops.Op]) -> bool:
     expr, inputs = Formula.of(node)
     for tensor in sorted(inputs, key=editor.written_at, reverse=True):
         writer = editor.writer(tensor)
-        if tensor.shape != node.outputs[0].shape or not writer or isinstance(writer.op, ops.Conv):
+        if tensor.shape != node.outputs[0].shape or not writer or isinstance(writer.op, goal):
             continue
-        move = _Move(editor, expr, node.label)
+        move = _Move(editor, goal, expr, node.label)
         try:
             move.apply(tensor, [None if other is tensor else other for other in inputs], node.outputs[0])
         except _BlockedError:
@@ -53,6 +54,7 @@ class _Move:
     """One attempt: `nodes` would replace the element-wise node and the rearrangements that it has `passed`."""
 
     editor: Editor
+    goal: type[ops.Op]
     expr: Expr
     label: str
     nodes: list[Node] = field(default_factory=list)
@@ -63,7 +65,7 @@ class _Move:
         writer = self.editor.private_writer(tensor)
         if not writer or depth > _MAX_DEPTH or len(set(writer.inputs)) < len(writer.inputs):
             raise _BlockedError
-        if isinstance(writer.op, ops.Conv):
+        if isinstance(writer.op, self.goal):
             inputs = tuple(_for_epilogue(operand, tensor) if operand else tensor for operand in operands)
             self.nodes.append(Formula(self.expr, inputs).node(output, self.label))
             return
@@ -85,6 +87,9 @@ class _Move:
             case ops.Reshape(), None if operand.shape == shape and source.shape[2:] == (1, 1):
                 # The residual of a `linear`. With one pixel, reshaping moves nothing in any layout.
                 return self._view(ops.Reshape(source.shape), operand)
+            case ops.Transpose(order), None if operand.shape == shape and operand.dtype == DType.UINT8:
+                # Most often this undoes a transposition, and bytes are cheap to move if it does not.
+                return self._view(ops.Transpose(tuple(np.argsort(order).tolist())), operand)
             case ops.Concat(axis), None if operand.shape == shape:
                 ranges = [range(size) for size in shape]
                 ranges[axis] = range(start, start + source.shape[axis])
@@ -114,7 +119,7 @@ def _for_epilogue(operand: Tensor, image: Tensor) -> Tensor:
     """`operand` in one of the two shapes that an epilogue takes."""
     if operand.data is None:
         return operand
-    if operand.size != operand.shape[1]:
+    if len(image.shape) != 4 or operand.size != operand.shape[1]:
         raise _BlockedError
     shape = (1, image.shape[1], 1, 1)
     return Tensor(shape, operand.dtype, np.broadcast_to(operand.data, shape).copy())

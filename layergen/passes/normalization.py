@@ -1,11 +1,15 @@
 """Recognises a softmax, a layer norm or an RMS norm along the last axis as one node."""
 
+from dataclasses import replace
 from typing import Any
 
 from layergen import ops
+from layergen.common.dtypes import DType
 from layergen.graph import Node, Tensor
 from layergen.ops import Expr, X, Y, call
+from layergen.passes.affine import as_line
 from layergen.passes.editor import Editor
+from layergen.passes.formula import Formula
 
 LENGTHS = range(16, 4097)  # shorter rows leave lanes empty, and longer ones need compensated sums
 
@@ -14,7 +18,24 @@ def fuse_normalizations(editor: Editor) -> None:
     for node in editor.nodes(ops.Elementwise):
         shape = node.outputs[0].shape
         if shape and shape[-1] in LENGTHS and (fused := normalization(editor, node)):
-            editor.replace(node, fused)
+            editor.replace(node, _on_codes(editor, fused))
+
+
+def _on_codes(editor: Editor, node: Node) -> Node:
+    """A layer norm of dequantised bytes reads the bytes: their zero point cancels, and their scale moves outwards."""
+    assert isinstance(node.op, ops.Normalize)
+    writer = editor.writer(node.inputs[0])
+    if node.op.kind != "layer" or not writer or not isinstance(writer.op, ops.Elementwise):
+        return node
+    if [(tensor.shape, tensor.dtype) for tensor in writer.inputs] != [(writer.op.shape, DType.UINT8)]:
+        return node
+    if not (line := as_line(Formula.of(writer), writer.inputs[0])):
+        return node
+    scale = line[0].item()
+    op = replace(node.op, factor=node.op.factor.substitute([X * scale**2]))
+    return replace(
+        node, op=replace(op, epilogue=op.epilogue.replacing(X, X * scale)), inputs=(*writer.inputs, *node.inputs[1:])
+    )
 
 
 def normalization(editor: Editor, last: Node) -> Node | None:

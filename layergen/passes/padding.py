@@ -26,7 +26,7 @@ def _folded(op: ops.Op, pad: ops.Pad, source: Node | None) -> ops.Op | None:
         return None
     window = op.window.with_margins(sides)
     match op:
-        case ops.Conv() if pad.value == 0:
+        case ops.Conv() if pad.value == (op.zero_point if isinstance(op, ops.IntegerConv) else 0):
             return replace(op, window=window)
         case ops.AvgPool() if pad.value == 0:
             rows, columns = ((old[0] + new[0], old[1] + new[1]) for old, new in zip(op.counted, margins))
@@ -40,5 +40,5 @@ def _folded(op: ops.Op, pad: ops.Pad, source: Node | None) -> ops.Op | None:
 
 
 def _rectified(node: Node | None) -> bool:
-    """Whether the node ends in a ReLU."""
-    return node is not None and isinstance(node.op, ops.Elementwise) and node.op.expr.function == "relu"
+    """Whether the node ends in a function that is never negative."""
+    return node is not None and isinstance(node.op, ops.Elementwise) and node.op.expr.function in ("relu", "to_byte")

@@ -21,6 +21,6 @@ def _node(node: Node) -> Node:
 
 
 def _formula(expr: Expr) -> Expr:
-    """Only sums and products may follow a rough form: other functions, such as floor or log, can magnify its error."""
-    operands = tuple(map(_formula, expr.operands)) if expr.function in ("add", "mul") else expr.operands
+    """Only sums, products and quantising may follow a rough form: others, such as log, can magnify its error."""
+    operands = tuple(map(_formula, expr.operands)) if expr.function in ("add", "mul", "to_byte") else expr.operands
     return Expr(ROUGH.get(expr.function, expr.function), operands, expr.value)

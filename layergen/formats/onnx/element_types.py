@@ -1,7 +1,8 @@
 """Follows the types that a file gives to computed tensors, and stores each tensor in its type.
 
-Converters compute in float32, which stands in for float16 too. Integers of 8 and 16 bits wrap around. Wider ones are
-refused where it shows that float32 may not hold them. float64 may be moved and cast, and nothing else.
+Converters compute in float32, which stands in for float16 too. Integers of 8 and 16 bits wrap around. Formulas on int32
+and int64 are exact; other arithmetic on integers is refused where it shows that float32 may not hold the result.
+float64 may be moved and cast, and nothing else.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ from layergen.errors import ModelError
 from layergen.formats.onnx.network import Node
 from layergen.formats.onnx.storage import NUMBER_TYPES, type_name
 from layergen.graph import Builder, Tensor
-from layergen.ops import Expr, X, call
+from layergen.ops import Elementwise, Expr, X, call
 
 LARGEST_EXACT = 2**24 - 2  # a quotient of such integers never rounds up to a whole number
 FLOAT32, BOOL = np.dtype(np.float32), np.dtype(np.bool_)
@@ -100,7 +101,7 @@ class ElementTypes:
                 held, expr = _any(held.dtype), wrapped(expr, held.dtype)
         if held.dtype != FLOAT32:
             self.held.update(dict.fromkeys(filter(None, node.outputs), held))
-        if node.operator == "MaxPool":
+        if node.operator == "MaxPool":  # its indices have a type of their own
             return self.noted(node.outputs, results)
         return [self._stored(result, expr, storage_of(held.dtype)) for result in results]
 
@@ -108,7 +109,13 @@ class ElementTypes:
         self.held.update({name: self.held[source] for source, name in zip(sources, names) if source in self.held})
 
     def _stored(self, result: Any, expr: Expr, dtype: DType) -> Any:
-        return self.builder.map(expr, result, dtype=dtype) if isinstance(result, Tensor) else result
+        """The converter's own formula ends in `expr`, since a float32 between the two would lose bits."""
+        if not isinstance(result, Tensor) or (expr, dtype) == (X, result.dtype):
+            return result
+        last = self.builder.nodes[-1] if self.builder.nodes else None
+        if last and isinstance(last.op, Elementwise) and last.outputs == (result,):
+            return self.builder.map(expr.substitute([last.op.expr]), *last.inputs, shape=result.shape, dtype=dtype)
+        return self.builder.map(expr, result, dtype=dtype)
 
     def _result(self, node: Node, inputs: Sequence[Any], results: Sequence[Any]) -> Held:
         operator = node.operator
@@ -138,7 +145,8 @@ class ElementTypes:
             extremes = [bound for pair in known for bound in pair] + [0] * (operator in ("Pad", "Trilu"))
         else:
             extremes = [value for corner in product(*known) for value in ARITHMETIC[operator](*corner)]
-        return _exact(Held(dtype, (min(extremes), max(extremes))))
+        result = Held(dtype, (min(extremes), max(extremes)))
+        return result if storage_of(dtype).wide and not operator.startswith(("Reduce", "Cum")) else _exact(result)
 
     def _held(self, name: str, value: Any) -> Held:
         if name in self.held:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from layergen import ops
+from layergen.common.dtypes import DType
 from layergen.formats.onnx.network import Node
 from layergen.graph import Builder, Tensor
 from layergen.ops import Expr
@@ -32,11 +33,18 @@ class Scope(Builder):
     def tensor(self, value: Value) -> Tensor:
         return value if isinstance(value, Tensor) else self.constant(np.asarray(value, order="C"))
 
+    def integers(self, value: Value) -> Tensor:
+        """As `tensor`, but a constant of 32 or 64 bits keeps all of them."""
+        if isinstance(value, np.ndarray) and value.dtype in (np.int32, np.int64):
+            return self.constant(np.asarray(value, order="C"), DType(value.dtype.name))
+        return self.tensor(value)
+
     def formula(self, expr: Expr, *values: Value, dtype: np.dtype | None = None) -> Value:
         """`expr` with broadcasting. Constants are folded in their own type, to `dtype` or else that of the first."""
         arrays = [value for value in values if isinstance(value, np.ndarray)]
         if len(arrays) < len(values):
-            return self.map(expr, *map(self.tensor, values))
+            whole = all(np.dtype(value.dtype).kind != "f" for value in values)
+            return self.map(expr, *map(self.integers if whole else self.tensor, values))
         shape = self.reserve(ops.elementwise.broadcast(*(array.shape for array in arrays)))
         numbers = [array.view(np.int8) if array.dtype == np.bool_ else array for array in arrays]
         return np.broadcast_to(expr.evaluate(numbers), shape).astype(dtype or arrays[0].dtype)

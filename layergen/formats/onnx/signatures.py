@@ -86,6 +86,11 @@ def accepted_types(slot: Parameter) -> list[Any]:
     return [kind for kind in (get_args(slot.annotation) if union else [slot.annotation]) if kind is not NoneType]
 
 
+def is_required(slot: Parameter) -> bool:
+    """An optional input has no default if a required one follows it."""
+    return slot.default is Parameter.empty and NoneType not in get_args(slot.annotation)
+
+
 def fit(slot: Parameter, value: Any) -> Any:
     """`value` in the form that the parameter's annotation asks for."""
     kinds = accepted_types(slot)
@@ -100,7 +105,7 @@ def fit(slot: Parameter, value: Any) -> Any:
     elif kinds == [Tensor] and isinstance(value, np.ndarray):
         if value.dtype.kind != "f":
             raise ModelError(f"{slot.name} holds {value.dtype}; expected floats")
-        return Tensor(value.shape, data=value.astype(np.float32, order="C", copy=False))
+        return Tensor(value.shape, data=np.asarray(value, np.float32, order="C"))
     elif not isinstance(value, tuple(get_origin(kind) or kind for kind in kinds)):
         raise ModelError(f"{slot.name} is of the wrong type")
     return value

@@ -3,7 +3,6 @@
 from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Mapping, MutableMapping
 from enum import Enum, auto
-from inspect import Parameter
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from layergen.common.dtypes import DType
 from layergen.common.text import shortened
 from layergen.errors import ModelError
 from layergen.formats.onnx.network import Block, Network, Node, Unreadable
-from layergen.formats.onnx.signatures import Operator, accepted_types, find_operator, fit
+from layergen.formats.onnx.signatures import Operator, accepted_types, find_operator, fit, is_required
 from layergen.formats.refusal import Fault, last_usable, refuse
 from layergen.graph import Tensor
 
@@ -131,7 +130,7 @@ def _input_faults(node: Node, operator: Operator, kinds: Mapping[str, Kind]) -> 
         yield f"it has {len(node.inputs)} inputs; expected at most {len(paired)}"
     given = {slot.name for slot, name in paired if name} | set(filter(operator.attribute, node.attributes))
     for slot in operator.parameters.values():
-        if slot.default is Parameter.empty and slot.name not in given:
+        if is_required(slot) and slot.name not in given:
             yield f"{slot.name} is missing"
     for slot, name in paired:
         if name and name not in kinds:

@@ -9,10 +9,12 @@ import numpy as np
 
 from layergen.errors import ModelError
 from layergen.formats.onnx import operators  # noqa: F401 (fills the table of operators)
+from layergen.formats.onnx.codes import Weights
 from layergen.formats.onnx.element_types import ElementTypes
 from layergen.formats.onnx.network import Block, Node
+from layergen.formats.onnx.operators.weighted import WEIGHTED
 from layergen.formats.onnx.scope import Scope, settled
-from layergen.formats.onnx.signatures import find_operator, fit
+from layergen.formats.onnx.signatures import find_operator, fit, is_required
 from layergen.formats.onnx.sizings import sizing
 from layergen.formats.refusal import last_usable
 from layergen.graph import Tensor
@@ -50,7 +52,10 @@ class Translation:
         if twice := [slot.name for slot, _ in operator.inputs(node) if slot.name in named]:
             raise ModelError(f"{twice[0]} is both an input and an attribute")
         self.scope.node, self.scope.label = node, node.label
-        result = operator.convert(self.scope, *self.types.shown(node, positional), **named)
+        convert = operator.convert
+        if node.operator in WEIGHTED and isinstance(weights := values[node.inputs[1]], Weights):
+            convert, positional[1] = WEIGHTED[node.operator], weights
+        result = convert(self.scope, *self.types.shown(node, positional), **named)
         if isinstance(result, Block):
             return self._take(result, node, values)
         results = result if isinstance(result, tuple) else (result,)
@@ -80,6 +85,8 @@ def usable_tensors(block: Block, values: Values) -> list[str]:
 
 
 def _argument(slot: Parameter, name: str, values: Values) -> Any:
-    if not name and slot.default is Parameter.empty:
+    if name:
+        return fit(slot, values[name])
+    if is_required(slot):
         raise ModelError(f"{slot.name} is missing")
-    return fit(slot, values[name]) if name else slot.default
+    return None if slot.default is Parameter.empty else slot.default

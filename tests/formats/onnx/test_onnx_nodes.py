@@ -1,5 +1,6 @@
 """ONNX's own operator tests, with every input after the first made constant."""
 
+import re
 import warnings
 from typing import NamedTuple
 
@@ -49,7 +50,10 @@ def all_cases():
 def assert_matches(case, results):
     for result, expected in zip(results, case.expected, strict=True):
         assert result.shape == expected.shape, case.name
-        np.testing.assert_allclose(result, expected, rtol=1e-3, atol=1e-5, err_msg=case.name)
+        assert result.dtype == expected.dtype or expected.dtype.kind == "f" or "argmax" in case.name, case.name
+        step = "dynamicquantize" in case.name and result.dtype == np.uint8  # its ties are those of float32
+        tolerance = 3e-3 if np.float16 in (case.x.dtype, expected.dtype) else 1e-3
+        np.testing.assert_allclose(result.astype(float), expected, tolerance, max(step, 1e-5), err_msg=case.name)
 
 
 def joined(cases):
@@ -104,6 +108,14 @@ def test_common_operators_are_not_refused(outcomes):
         and "_3d" not in case.name
     ]
     assert refused == []
+
+
+def test_quantised_operators_are_not_refused(outcomes):
+    names = "quantizelinear", "qlinear", "convinteger", "matmulinteger"
+    ours = [(case.name, results) for case, results in outcomes if any(name in case.name for name in names)]
+    refused = [name for name, results in ours if results is None]
+    assert len(ours) - len(refused) >= 20
+    assert [name for name in refused if not re.search(r"e\dm\d|int[24]\b|int16|expanded", name)] == []
 
 
 @pytest.mark.parametrize("opset", [13, 22])

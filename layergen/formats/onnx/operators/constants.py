@@ -93,7 +93,9 @@ def _converted(scope: Scope, x: Value, dtype: np.dtype) -> Value:
         return x.astype(dtype)
     expr = X
     if dtype == np.bool_:
-        expr = call("if_greater", np.finfo(np.float32).tiny.item(), call("abs", X), 0, 1)
+        expr = call("if_greater", 1 if x.dtype.whole else np.finfo(np.float32).tiny.item(), call("abs", X), 0, 1)
+    elif dtype == np.float16:
+        expr = call("to_half", X)
     elif dtype.kind != "f" and not np.can_cast(x.dtype.value, dtype):
         expr = call("trunc", X) if np.dtype(x.dtype.value).kind == "f" else X
         expr = wrapped(expr, dtype) if dtype.itemsize < 4 else expr

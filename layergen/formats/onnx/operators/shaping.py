@@ -79,7 +79,7 @@ def tile(scope: Scope, x: Value, repeats: Ints, /) -> Value:
 def concat(scope: Scope, /, *parts: Value, axis: int) -> Value:
     arrays = [part for part in parts if isinstance(part, np.ndarray)]
     if len(arrays) < len(parts):
-        return scope.concat([scope.tensor(part) for part in parts if part.size], axis)
+        return scope.concat([scope.integers(part) for part in parts if part.size], axis)
     scope.reserve([sum(array.size for array in arrays)])
     return np.concatenate([array for array in arrays if array.size] or arrays, axis)
 
