@@ -21,8 +21,7 @@ ROUNDINGS = ("to_byte", "round")
 
 
 def is_quantised(graph: Graph) -> bool:
-    parts = (part for node in graph.nodes for expr in _formulas(node).values() for part in expr.walk())
-    return any(isinstance(node.op, IntegerConv) for node in graph.nodes) or any(p.function == "to_byte" for p in parts)
+    return any(isinstance(node.op, IntegerConv) for node in graph.nodes) or "to_byte" in _functions(graph)
 
 
 def expected_of_model(graph: Graph, inputs: Sequence[np.ndarray], precision: str) -> list[Expected]:
@@ -35,15 +34,15 @@ def expected_of_model(graph: Graph, inputs: Sequence[np.ndarray], precision: str
 
 
 def expected_of_quantised(graph: Graph, inputs: Sequence[np.ndarray], precision: str) -> list[Expected]:
-    """For one layer that comes to a step of its result."""
+    """The same, widened by what may spread. For a single layer, that is one step of its result."""
     nudged = [_nudged(graph, nudge).evaluate(inputs) for nudge in (-NUDGE, NUDGE)]
-    rounds = any(p.function in ROUNDINGS for node in graph.nodes for e in _formulas(node).values() for p in e.walk())
     bounds = []
     for tensor, exact, *others in zip(graph.outputs.values(), expected_of_model(graph, inputs, precision), *nudged):
         with np.errstate(invalid="ignore"):
             moves = np.abs(np.array(others, np.float64) - exact.value)
         spread = moves.max(initial=0, where=np.isfinite(moves)) * (SPREAD if len(graph.nodes) > 1 else 1)
-        allowed = max(spread, rounds and tensor.dtype.whole) + np.max(exact.tolerance * exact.scale)
+        stepped = tensor.dtype.whole and _functions(replace(graph, outputs={"": tensor}).pruned()) & {*ROUNDINGS}
+        allowed = max(spread, 1 if stepped else 0) + np.max(exact.tolerance * exact.scale)
         scale = max(np.abs(exact.value).max(initial=0, where=np.isfinite(exact.value)), allowed)
         bounds.append(replace(exact, scale=scale, tolerance=allowed / scale * (1 + 1e-9)) if allowed else exact)
     return bounds
@@ -51,6 +50,10 @@ def expected_of_quantised(graph: Graph, inputs: Sequence[np.ndarray], precision:
 
 def _formulas(node: Node) -> dict[str, Expr]:
     return {name: value for name, value in vars(node.op).items() if isinstance(value, Expr)}
+
+
+def _functions(graph: Graph) -> set[str]:
+    return {part.function for node in graph.nodes for expr in _formulas(node).values() for part in expr.walk()}
 
 
 def _nudged(graph: Graph, nudge: float) -> Graph:
