@@ -4,6 +4,7 @@ import platform
 import re
 import shutil
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -235,6 +236,22 @@ def small(tmp_path_factory):
 @needs("make")
 def test_make(small):
     assert "math output0: ok" in run(small / "example", "make", "check")
+
+
+@pytest.mark.parametrize(
+    "processor",
+    [
+        pytest.param("wasm32", marks=needs("make", "clang", "node")),
+        pytest.param("arm-linux", marks=needs("make", "arm-linux-gnueabihf-gcc", "qemu-arm")),
+    ],
+)
+def test_the_manuals_builds_for_other_processors(processor, tmp_path):
+    if processor == "wasm32" and not Path("/usr/lib/wasm32-wasi").exists():
+        pytest.skip("needs wasi-libc")
+    blocks = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs/export.md").read_text("utf-8"), re.DOTALL)
+    (tmp_path / "run.mjs").write_text(next(block for block in blocks if block.startswith("// run.mjs")))
+    lg.export(Awkward(), tmp_path / "net", name="net", targets="portable", embed_weights=True)
+    assert run(tmp_path, "sh", "-ec", next(block for block in blocks if processor in block)).count(": ok") == 3
 
 
 @needs("cmake", "make")

@@ -100,7 +100,8 @@ def add_layer(builder, rng, algorithm, *, plain=False):
         x = add_image(builder, rng, channels, window)
         if rng.random() < 0.6:
             return add_pool(builder, rng, x, window)
-        return add_conv(builder, rng, x, channels, window, channels, plain=plain)
+        groups = rng.choice([channels // size for size in (1, 1, 2, 4, 8) if channels % size == 0])
+        return add_conv(builder, rng, x, channels, window, groups, plain=plain)
     groups, inputs, outputs = rng.choice([1, 1, 1, 2, 5]), rng.choice(CHANNELS), rng.choice(CHANNELS)
     if algorithm == "paired":
         window = random_window(rng, kernels=(1,), strides=(1, 1, 2), dilations=(1,))

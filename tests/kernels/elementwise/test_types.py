@@ -42,7 +42,24 @@ def test_bytes_change_layout_as_they_are_converted(target):
         cases[f"sum {channels}"] = b.map(
             call("to_byte", X * 0.5 + Y * 0.75), pixels, b.slice(pixels, {0: slice(1)}), dtype=U8
         )
+    long = b.input("long", (1031,), U8)
+    cases["long"] = b.map(call("to_byte", (X - Y) * 1.5), long, b.slice(long, {0: slice(None, None, -1)}), dtype=U8)
     check(b.finish(cases), target=target, exact=True)
+
+
+@every_target
+def test_every_float16_converts_both_ways(target):
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        exact = halves.astype(np.float32)
+        floats = np.concatenate([exact, exact * np.float32(1 + 2**-11), (exact + np.roll(exact, 1)) / 2, exact * 1e30])
+        expected = floats.astype(np.float16)
+    b = Builder()
+    widened = b.map(X, b.input("halves", halves.shape, DType.FLOAT16))
+    rounded = b.map(call("to_half", X), b.input("floats", floats.shape), dtype=DType.FLOAT16)
+    results = run(b.finish({"widened": widened, "rounded": rounded}), [halves, floats], target=target, threads=(1,))[1]
+    np.testing.assert_array_equal(results["widened"], exact)
+    np.testing.assert_array_equal(results["rounded"], expected)
 
 
 def test_large_integers_are_computed_exactly():
