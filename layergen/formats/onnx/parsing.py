@@ -113,6 +113,8 @@ def _attribute(attribute: proto.AttributeProto, storage: Storage) -> Any:
             return attribute.f
         case proto.AttributeProto.STRING:
             return _text(attribute.s)
+        case proto.AttributeProto.STRINGS:
+            return tuple(map(_text, attribute.strings))
         case proto.AttributeProto.INTS:
             return tuple(attribute.ints)
         case proto.AttributeProto.FLOATS:

@@ -98,8 +98,8 @@ def test_bytes_as_input(tmp_path):
 def test_one_message_lists_everything(tmp_path):
     nodes = [
         node("Conv", "x w", "a", name="stem", strides=[2]),
-        node("LSTM", "a w w", "b", name="first"),
-        node("LSTM", "b w w", "c", name="second"),
+        node("Det", "a w w", "b", name="first"),
+        node("Det", "b w w", "c", name="second"),
         node("Relu", "c", "d", name="custom", domain="com.example"),
         node("Relu", "d", "e", name="odd", slope=0.1),
         node("Resize", "e _ w", "f", name="smooth", antialias=1),
@@ -110,7 +110,7 @@ def test_one_message_lists_everything(tmp_path):
     message = refusal(make_model(nodes, X.shape, w=noise(2, 3, 3, 3)), tmp_path)
     for part in [
         "Conv node 'stem': strides is (2,); expected 2 numbers",
-        "LSTM is not supported: 'first', 'second'",
+        "Det is not supported: 'first', 'second'",
         "com.example.Relu is not supported: 'custom'",
         "Relu node 'odd': attribute 'slope'",
         "Resize node 'smooth': antialias is 1",

@@ -16,7 +16,8 @@ import layergen as lg
 # Of these operators, each test that is on floats and has at most two spatial axes must pass.
 COMPLETE = """Add Sub Mul Div Conv ConvTranspose AveragePool GlobalAveragePool GlobalMaxPool MatMul LRN Concat Transpose
     InstanceNormalization GroupNormalization LayerNormalization DepthToSpace SpaceToDepth Flatten Squeeze Unsqueeze
-    Softmax Relu LeakyRelu PRelu Sigmoid Tanh Gelu Mish HardSwish HardSigmoid Elu Selu Gather Tile Expand Upsample"""
+    Softmax Relu LeakyRelu PRelu Sigmoid Tanh Gelu Mish HardSwish HardSigmoid Elu Selu Gather Tile Expand Upsample
+    ArgMax ArgMin TopK GatherElements GatherND GridSample Attention LSTM GRU RNN"""
 
 
 class Case(NamedTuple):
@@ -50,7 +51,7 @@ def all_cases():
 def assert_matches(case, results):
     for result, expected in zip(results, case.expected, strict=True):
         assert result.shape == expected.shape, case.name
-        assert result.dtype == expected.dtype or expected.dtype.kind == "f" or "argmax" in case.name, case.name
+        assert result.dtype == expected.dtype or expected.dtype.kind == "f" or "with_argmax" in case.name, case.name
         step = "dynamicquantize" in case.name and result.dtype == np.uint8  # its ties are those of float32
         tolerance = 3e-3 if np.float16 in (case.x.dtype, expected.dtype) else 1e-3
         np.testing.assert_allclose(result.astype(float), expected, tolerance, max(step, 1e-5), err_msg=case.name)

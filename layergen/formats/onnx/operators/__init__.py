@@ -2,14 +2,17 @@
 
 from layergen.formats.onnx.operators import (
     arithmetic,
+    attention,
     constants,
     indexing,
     matrices,
     microsoft,
     normalization,
     quantization,
+    recurrent,
     reductions,
     resize,
+    sampling,
     shaping,
     windows,
 )

@@ -12,8 +12,9 @@ from layergen.formats.onnx.network import Block, Node
 from layergen.formats.onnx.scope import Scope, Value
 from layergen.formats.onnx.signatures import Flag, Floats, Ints, converts
 from layergen.formats.onnx.storage import NUMBER_TYPES, type_name
-from layergen.graph import Tensor
+from layergen.graph import Tensor, composites
 from layergen.ops import X, call
+from layergen.ops.reduce import normalize_axis
 
 Rounding = Literal["up", "down", "nearest"]  # this and `saturate` bear only on 8-bit floats
 
@@ -62,11 +63,16 @@ def arange(
 
 
 @converts("CumSum")
-def cumulative_sum(
-    scope: Scope, x: np.ndarray, axis: int, /, *, exclusive: Literal[0] = 0, reverse: Literal[0] = 0
-) -> np.ndarray:
-    scope.reserve(x.shape)
-    return np.cumsum(x, axis, x.dtype)
+def cumulative_sum(scope: Scope, x: Value, axis: int, /, *, exclusive: Flag = 0, reverse: Flag = 0) -> Value:
+    axis = normalize_axis(axis, x.shape)
+    order = {axis: slice(None, None, -1 if reverse else 1)}
+    terms, widths = scope.sliced(x, order), [(exclusive * (other == axis), 0) for other in range(len(x.shape))]
+    if isinstance(terms, Tensor):
+        sums: Value = scope.pad(composites.cumulative_sum(scope, terms, axis), widths)
+    else:
+        scope.reserve(x.shape)
+        sums = np.pad(np.cumsum(terms, axis, terms.dtype), widths)
+    return scope.sliced(scope.sliced(sums, {axis: slice(x.shape[axis])}), order)
 
 
 def _cast_faults(node: Node, stored: list[Any], computed: bool) -> Iterator[str]:
