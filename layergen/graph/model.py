@@ -19,6 +19,11 @@ class Model(Source):
     def inputs(self) -> tuple[str, ...]:
         return tuple(self.declared_shapes())
 
+    @property
+    def original(self) -> "Model":
+        """The model as it was loaded, which knows its format: this one, unless it was quantised since."""
+        return self
+
     @abstractmethod
     def translate(self, builder: Builder) -> None:
         """Adds the layers that `outputs` need to a builder that holds the inputs, filling in `builder.named`."""
