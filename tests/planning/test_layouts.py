@@ -87,7 +87,7 @@ def test_indices_keep_their_type_through_a_copy():
     (copy,) = copies(plan)
     assert {ref.view.dtype for ref in (*copy.inputs, *copy.outputs)} == {DType.INT32}
     arithmetic = replace(copy.schedule.problem, op=ops.Elementwise(X * 2, copy.outputs[0].view.shape))
-    assert plan.chooser.ranked(arithmetic) == []
+    assert {each.algorithm for each in plan.chooser.ranked(arithmetic)} == {"integers"}
 
 
 def test_a_chain_keeps_its_band_in_scratch_and_out_of_the_arena():
