@@ -10,9 +10,11 @@ from layergen.passes.epilogue import fuse_epilogues
 from layergen.passes.hoist import hoist_elementwise
 from layergen.passes.merge import merge_elementwise
 from layergen.passes.movement import simplify_movement
+from layergen.passes.nesting import nest_concatenations
 from layergen.passes.normalization import fuse_normalizations
 from layergen.passes.padding import fold_padding
 from layergen.passes.raising import raise_quantizations
+from layergen.passes.requantizing import simplify_requantizations
 from layergen.passes.whole_windows import reduce_whole_windows
 
 
@@ -20,7 +22,7 @@ def optimize(graph: Graph) -> Graph:
     editor = Editor(simplify_movement(graph.pruned()))
     fold_padding(editor)
     reduce_whole_windows(editor)
-    if is_quantized(graph):
+    if quantized := is_quantized(graph):
         raise_quantizations(editor)
         editor = Editor(simplify_movement(keep_bytes(editor.finish())))
         raise_quantizations(editor)
@@ -39,4 +41,6 @@ def optimize(graph: Graph) -> Graph:
         merge_elementwise(editor, narrowing=True)
     fuse_attention(editor)
     fuse_normalizations(editor)
-    return simplify_movement(editor.finish())
+    nest_concatenations(editor)
+    graph = simplify_movement(editor.finish())
+    return simplify_requantizations(graph) if quantized else graph

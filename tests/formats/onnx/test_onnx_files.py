@@ -102,7 +102,7 @@ def test_one_message_lists_everything(tmp_path):
         node("Det", "b w w", "c", name="second"),
         node("Relu", "c", "d", name="custom", domain="com.example"),
         node("Relu", "d", "e", name="odd", slope=0.1),
-        node("Resize", "e _ w", "f", name="smooth", antialias=1),
+        node("Resize", "e _ w", "f", name="smooth", mode="area"),
         node("Conv", "f x", "g", name="dynamic"),
         node("Cast", "x", "h", name="narrow", to=TensorProto.STRING),
         node("Add", "g h"),
@@ -113,7 +113,7 @@ def test_one_message_lists_everything(tmp_path):
         "Det is not supported: 'first', 'second'",
         "com.example.Relu is not supported: 'custom'",
         "Relu node 'odd': attribute 'slope'",
-        "Resize node 'smooth': antialias is 1",
+        "Resize node 'smooth': mode is 'area'",
         "Conv node 'dynamic': weight ('x') depends on the input's values",
         "Cast node 'narrow': to is string",
     ]:
