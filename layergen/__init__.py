@@ -16,6 +16,7 @@ _NAMES_BY_MODULE = {
     "graph.model": "Model",
     "graph.preprocessing": "preprocess",
     "kernel": "Kernel",
+    "quantization": "quantize",
     "specs": "AvgPool2d Conv2d Flatten GlobalAvgPool2d Linear MaxPool2d Sequential",
     "specs.activations": (
         "ELU GELU Hardsigmoid Hardswish Hardtanh LeakyReLU Mish ReLU ReLU6 SELU Sigmoid SiLU Softplus Tanh"

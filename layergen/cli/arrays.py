@@ -29,7 +29,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     return {name: arguments.real_array(f"{name} in {path}" if name else str(path), a) for name, a in arrays.items()}
 
 
-def read_inputs(paths: Sequence[Path], names: Sequence[str]) -> dict[str, np.ndarray]:
+def read_inputs(paths: Sequence[Path], names: Sequence[str], flag: str = "--input") -> dict[str, np.ndarray]:
     """An array for each of the `names`: from a file each, or from one .npz that has those names."""
     files = [read_arrays(path) for path in paths]
     if len(files) == 1 and files[0].keys() >= set(names):
@@ -39,7 +39,7 @@ def read_inputs(paths: Sequence[Path], names: Sequence[str]) -> dict[str, np.nda
         if len(arrays) != 1:
             raise SpecError(f"{path} holds {', '.join(map(repr, arrays)) or 'nothing'}; expected {wanted}")
     if len(files) != len(names):
-        raise SpecError(f"--input gave {len(files)} arrays; expected one for each of {wanted}")
+        raise SpecError(f"{flag} gave {len(files)} arrays; expected one for each of {wanted}")
     return {name: array for name, arrays in zip(names, files) for array in arrays.values()}
 
 

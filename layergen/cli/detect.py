@@ -9,7 +9,7 @@ from math import isfinite
 from pathlib import Path
 from typing import Any
 
-from layergen.cli import outputs
+from layergen.cli import outputs, sources
 from layergen.cli.parser import compile_options
 from layergen.cli.terminal import complain, print_json
 from layergen.common import progress, text
@@ -28,7 +28,7 @@ def run(options: Namespace) -> None:
         photo.stat()  # a mistyped name is found before the network is compiled
     pictures = _picture_paths(options, photos)
     detector = Detector(
-        load(options.model, options.weights),
+        sources.calibrated(load(options.model, options.weights), options),
         options.names,
         size=options.size[0] if options.size and len(options.size) == 1 else options.size,
         threads=options.threads,

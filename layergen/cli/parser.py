@@ -14,6 +14,9 @@ SOURCE_HELP = (
     "a model (.onnx, Darknet .cfg or ncnn .param), a TOML file of named layers, "
     "or a layer written as in Python, such as 'Conv2d(64, 64, 3, padding=1)'"
 )
+CALIBRATE_HELP = (
+    "quantise the model to int8 on typical inputs: an .npy with one in each row, or an .npz of such by name"
+)
 LAYER = "'Conv2d(64, 64, 3, padding=1)' --shape 1,64,56,56"
 
 
@@ -88,6 +91,7 @@ def _detect(commands: Any) -> None:
     command.add_argument("--nms", metavar="T", type=float, default=0.45, help="most overlap in a class (default: 0.45)")
     _add_output(command, "PATH", "draw the boxes: a picture for one photo, or a folder for any number", required=False)
     command.add_argument("--json", action="store_true", help="print JSON")
+    command.add_argument("--calibrate", metavar="SAMPLES", type=Path, help=CALIBRATE_HELP)
     _add_compiling(command, without="layout")
 
 
@@ -147,6 +151,7 @@ def _add_source(command: Parser, *, exporting: bool = False) -> None:
         "--tensor", metavar="NAME", action="append", help="a model's tensor to give in place of its outputs; repeatable"
     )
     add("--layer", metavar="NAME", help="only this layer of a TOML file")
+    add("--calibrate", metavar="SAMPLES", type=Path, help=CALIBRATE_HELP)
     _add_compiling(command, exporting=exporting)
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import sys
 import tomllib
 from argparse import Namespace
 from collections.abc import Collection
@@ -16,6 +17,7 @@ from layergen.cli import arrays
 from layergen.cli.parser import compile_options
 from layergen.common import arguments
 from layergen.common.limits import MAX_TOML_BYTES
+from layergen.common.options import Options
 from layergen.driver.layer_file import read_layers
 from layergen.driver.request import Request, as_source
 from layergen.errors import ModelError, SpecError
@@ -23,8 +25,13 @@ from layergen.formats.files import read_text
 from layergen.formats.layer_text import parse_layer
 from layergen.formats.loading import FORMATS, load
 from layergen.graph import Source
+from layergen.graph.model import Model
 
-SOURCE_OPTIONS = {"model": ("weights", "tensor"), "layer": ("weights", "bias"), "file of layers": ("layer",)}
+SOURCE_OPTIONS = {
+    "model": ("weights", "tensor", "calibrate"),
+    "layer": ("weights", "bias"),
+    "file of layers": ("layer",),
+}
 
 
 def kind(source: str) -> str:
@@ -61,7 +68,7 @@ def requests_with_inputs(options: Namespace) -> dict[str, tuple[Request, list[np
         return {name: _shaped(table, options) for name, table in tables.items()}
     if kind(options.source) == "model":
         name = Path(options.source).name
-        source: Source = _model(options)
+        source: Source = calibrated(_model(options), options)
     else:
         layer = parse_layer(options.source)
         name, source = repr(layer), as_source(layer, **_layer_arrays(options.weights, options.bias))
@@ -69,6 +76,20 @@ def requests_with_inputs(options: Namespace) -> dict[str, tuple[Request, list[np
     if not shapes and None in source.declared_shapes().values():
         raise SpecError("--shape is missing; expected the input's shape, batch first, such as --shape 1,3,224,224")
     return {name: (Request.of(source, shapes, **compile_options(options)), inputs)}
+
+
+def calibrated(model: Model, options: Namespace) -> Model:
+    """Quantised, if --calibrate says so. Its table goes to standard error, to leave C and JSON as they are."""
+    if not options.calibrate:
+        return model
+    from layergen.quantization import quantize
+
+    columns = arrays.read_inputs([options.calibrate], model.inputs, "--calibrate").values()
+    if len({column.shape[:1] for column in columns}) > 1 or not all(column.ndim for column in columns):
+        raise SpecError(f"{options.calibrate} does not list samples; expected as many for each input, along axis 0")
+    quantized = quantize(model, list(zip(*columns)), layout=getattr(options, "layout", Options.layout))
+    print(quantized.summary(), file=sys.stderr)
+    return quantized
 
 
 def only(named: dict[str, Any]) -> Any:
@@ -86,7 +107,13 @@ def c_name(text: str) -> str:
 
 def files_read(options: Namespace) -> list[Path]:
     """The files that SOURCE and its options name. Read SOURCE first, so that it is known to be sound."""
-    paths = [Path(options.source), options.weights, options.bias, *(getattr(options, "input", None) or ())]
+    paths = [
+        Path(options.source),
+        options.weights,
+        options.bias,
+        options.calibrate,
+        *(getattr(options, "input", None) or ()),
+    ]
     if is_layer_file(options.source):
         tables = tomllib.loads(read_text(paths[0], MAX_TOML_BYTES)).values()
         paths += [paths[0].parent / table[key] for table in tables for key in ("weight", "bias") if key in table]
@@ -141,7 +168,7 @@ def _layer_arrays(weights: Path | None, bias: Path | None) -> dict[str, np.ndarr
     return found | (arrays.read_inputs([bias], ["bias"]) if bias else {})
 
 
-def _model(options: Namespace) -> Source:
+def _model(options: Namespace) -> Model:
     try:
         return load(options.source, options.weights, options.tensor)
     except ModelError as error:

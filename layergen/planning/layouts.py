@@ -97,9 +97,9 @@ def _input_types(node: Node, given: Sequence[View]) -> list[tuple[DType, ...]]:
     op = node.op
     if isinstance(op, ops.Elementwise):
         return [tuple(view.dtype for view in given)]
-    fixed = dict.fromkeys(getattr(op, "index_inputs", ()), DType.INT32)
+    fixed: dict[int, DType] = {}
     if isinstance(op, ops.IntegerConv):
-        fixed |= {index: given[index].dtype for index in range(1, op.first_extra)}
+        fixed = {index: given[index].dtype for index in range(1, op.first_extra)}
         fixed[0] = DType.UINT8 if DType.UINT8 in (node.inputs[0].dtype, given[0].dtype) else DType.INT16
     own = [_offered(op, tensor.dtype) for tensor in node.inputs]
     options = own, [each if each == DType.UINT8 else DType.FLOAT32 for each in own], [DType.FLOAT32] * len(own)

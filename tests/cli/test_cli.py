@@ -276,3 +276,14 @@ def test_info_and_cache(layergen, tmp_path, monkeypatch):
     assert "holds 0 B" in layergen("cache")
     monkeypatch.setenv("CC", "no-such-compiler")
     assert "apt install gcc" in layergen("info")
+
+
+def test_calibrate_quantises_a_model(layergen, residual_model, tmp_path):
+    samples = tmp_path / "samples.npy"
+    np.save(samples, np.random.default_rng(0).random((6, 4, 4, 16)))
+    record = json.loads(
+        layergen("bench", residual_model, "--calibrate", samples, "--layout=NHWC", "--seconds=0", "--json")
+    )
+    assert record["precision"] == "16bit"
+    assert "sample 0 has shape" in layergen("check", residual_model, "--calibrate", samples, status=2)
+    assert "it is for a model" in layergen("check", CONV, *ON_SMALL_INPUT, "--calibrate", samples, status=2)
