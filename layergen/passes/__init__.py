@@ -14,7 +14,6 @@ from layergen.passes.nesting import nest_concatenations
 from layergen.passes.normalization import fuse_normalizations
 from layergen.passes.padding import fold_padding
 from layergen.passes.raising import raise_quantizations
-from layergen.passes.requantizing import simplify_requantizations
 from layergen.passes.whole_windows import reduce_whole_windows
 
 
@@ -22,7 +21,7 @@ def optimize(graph: Graph) -> Graph:
     editor = Editor(simplify_movement(graph.pruned()))
     fold_padding(editor)
     reduce_whole_windows(editor)
-    if quantized := is_quantized(graph):
+    if is_quantized(graph):
         raise_quantizations(editor)
         editor = Editor(simplify_movement(keep_bytes(editor.finish())))
         raise_quantizations(editor)
@@ -42,5 +41,4 @@ def optimize(graph: Graph) -> Graph:
     fuse_attention(editor)
     fuse_normalizations(editor)
     nest_concatenations(editor)
-    graph = simplify_movement(editor.finish())
-    return simplify_requantizations(graph) if quantized else graph
+    return simplify_movement(editor.finish())
