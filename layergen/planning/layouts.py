@@ -79,7 +79,7 @@ class Layouts:
             choices = [list(dict.fromkeys([view, *_dense(view)])) for view in given]
             if isinstance(op, ops.Elementwise):
                 choices = [[_following(view, outputs[0])] for view in given]
-                if given and given[0].dtype != outputs[0].dtype:  # a conversion may also transpose
+                if given and {given[0].dtype, outputs[0].dtype} != {DType.FLOAT32}:  # a conversion may also transpose
                     choices[0] = list(dict.fromkeys([*choices[0], given[0]]))
             elif isinstance(op, ops.Conv | ops.MatMul):
                 choices[op.first_extra :] = [[_following(view, outputs[0])] for view in given[op.first_extra :]]

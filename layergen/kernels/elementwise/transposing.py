@@ -17,10 +17,10 @@ SOURCE, DESTINATION = 0, -1
 
 
 def _moves(problem: Problem[Any]) -> bool:
-    """Whether it is a copy, or a formula that changes the type."""
+    """Whether it is a copy, or a formula that converts from or to another type than float32."""
     if not problem.inputs:
         return False
-    converts = problem.inputs[0].dtype != problem.outputs[0].dtype
+    converts = {problem.inputs[0].dtype, problem.outputs[0].dtype} != {DType.FLOAT32}
     return converts or (problem.op.expr == X and len(problem.inputs) == 1)
 
 
