@@ -244,4 +244,5 @@ def _outline(graph: Graph) -> tuple[list[object], list[np.ndarray]]:
 
 def _equal(array: np.ndarray, other: np.ndarray) -> bool:
     """Bit for bit, so that NaN equals itself."""
-    return array.dtype == other.dtype and np.array_equal(*(each.view(f"u{array.itemsize}") for each in (array, other)))
+    bits = f"u{array.itemsize}"
+    return array.dtype == other.dtype and np.array_equal(array.view(bits), other.view(bits))

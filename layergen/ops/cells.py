@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from layergen.errors import SpecError
 from layergen.ops.expr import Expr, X, arg, call
 from layergen.ops.recurrent import Stage
 
@@ -22,11 +21,8 @@ class Weights:
     hidden_bias: np.ndarray
 
     def reordered(self, gates: Sequence[int]) -> "Weights":
-        """With the old gate `gates[i]` in place i. Raises `SpecError` unless there are that many."""
+        """With the old gate `gates[i]` in place i."""
         arrays = self.input, self.hidden, self.input_bias, self.hidden_bias
-        shapes = [array.shape for array in arrays]
-        if list(map(len, shapes)) != [2, 2, 1, 1] or len(set(map(len, arrays))) > 1 or len(self.input) % len(gates):
-            raise SpecError(f"weights and biases of shapes {shapes} do not make {len(gates)} gates")
         rows = np.arange(len(self.input)).reshape(len(gates), -1)[list(gates)].ravel()
         return Weights(*(array[rows] for array in arrays))
 
@@ -114,7 +110,5 @@ def lstm(
     if projection is None:
         return Cell((stage,), width, weight, bias, [weights.matrix])
     spare = width - len(projection)
-    if spare < 0:
-        raise SpecError(f"it projects {width} values to {len(projection)}; expected no more than {width}")
     matrices = [np.pad(weights.matrix, [(0, spare), (0, 0)]), np.pad(projection.T, [(1, 0), (0, spare)])]
     return Cell((stage, Stage((arg(first_gate), memory), 1)), width, weight, bias, matrices)

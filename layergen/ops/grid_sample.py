@@ -11,7 +11,6 @@ import numpy as np
 from layergen.errors import SpecError
 from layergen.ops.base import Op, Shape
 from layergen.ops.expr import Expr, X, call
-from layergen.ops.indexing import LONGEST_AXIS, check_length
 
 Interpolation = Literal["nearest", "linear", "cubic"]
 Outside = Literal["zeros", "border", "reflection"]
@@ -33,7 +32,7 @@ _TAPS: dict[str, tuple[Expr, tuple[Expr, ...]]] = {
 
 @dataclass(frozen=True)
 class GridSample(Op):
-    """Reads (N, *sides, C) at points (N, P, len(sides)), giving (N, P, C).
+    """Reads (N, C, *sides) at a grid of points (N, *new sides, len(sides)), giving (N, C, *new sides).
 
     A point lists its coordinates from the last side to the first. They run from -1 to 1 between the image's outer
     edges, or with `align_corners` between the centres of its outer cells.
@@ -43,7 +42,7 @@ class GridSample(Op):
     outside: Outside = "zeros"
     align_corners: bool = False
 
-    farthest = LONGEST_AXIS  # cells from the origin, at which a point is held so that infinity has weights
+    farthest = 2**22  # cells from the origin at which a point is held, so that float32 still tells its taps apart
 
     @property
     def first_cell(self) -> Expr:
@@ -55,23 +54,25 @@ class GridSample(Op):
 
     def infer(self, *shapes: Shape) -> Shape:
         image, points = shapes
-        if len(image) < 3 or (points[0], *points[2:]) != (image[0], len(image) - 2):
-            raise SpecError(f"points of shape {points} do not fit an image of shape {image}")
-        check_length(max(image[1:-1]))
-        return *points[:2], image[-1]
+        if not 3 <= len(image) == len(points) <= 5 or (points[0], points[-1]) != (image[0], len(image) - 2):
+            raise SpecError(f"a grid of shape {points} does not fit an input of shape {image}, with 1 to 3 sides")
+        if max(image[2:]) > self.farthest // 2:
+            raise SpecError(f"the input's shape is {image}; expected sides of at most {self.farthest // 2}")
+        return *image[:2], *points[1:-1]
 
     def flops(self, *shapes: Shape) -> int:
-        return 2 * prod(self.infer(*shapes)) * len(self.weights) ** shapes[1][2]
+        return 2 * prod(self.infer(*shapes)) * len(self.weights) ** shapes[1][-1]
 
     def evaluate(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
         image, points = arrays
-        sides = image.shape[1:-1]
-        total = np.zeros(self.infer(image.shape, points.shape))
+        shape, sides = self.infer(image.shape, points.shape), image.shape[2:]
+        image, points = np.moveaxis(image, 1, -1), points.reshape(len(image), -1, len(sides))
+        total = np.zeros((*points.shape[:2], shape[1]))
         for taps in product(*(self._taps(points[..., -1 - axis], side) for axis, side in enumerate(sides))):
             cells, weights, missing = zip(*taps)
             terms = image[np.arange(len(image))[:, None], *cells] * np.prod(weights, 0)[..., None]
             total += np.where(np.any(missing, 0)[..., None], 0, terms)
-        return (total,)
+        return (total.swapaxes(1, 2).reshape(shape),)
 
     def _taps(self, coordinates: np.ndarray, side: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Each tap's cells, their weights, and whether they are missing."""

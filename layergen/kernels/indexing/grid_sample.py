@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 from layergen.kernels.base import Problem, Schedule, ceil_div
-from layergen.kernels.moves import loading_cycles, storing_cycles
+from layergen.kernels.moves import LANE_LOAD_CYCLES, LANE_STORE_CYCLES, loading_cycles, storing_cycles
+from layergen.kernels.view import View
 from layergen.ops import GridSample
 
 TAP_CYCLES = 2  # to find a tap's address and weight
@@ -19,17 +21,20 @@ class GridSampler(Schedule[GridSample]):
 
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator["GridSampler"]:
-        if isinstance(problem.op, GridSample) and not problem.band_rows:
+        if isinstance(problem.op, GridSample) and not problem.band_rows and all(_listed(problem)):
             yield cls(problem)
 
     @property
     def rank(self) -> int:
-        return self.problem.inputs[1].shape[2]
+        return self.problem.inputs[1].shape[-1]
+
+    @property
+    def points(self) -> int:
+        return prod(self.problem.outputs[0].shape[2:])
 
     @property
     def units(self) -> int:
-        batch, points, _ = self.problem.outputs[0].shape
-        return batch * ceil_div(points, self.target.lanes)
+        return self.problem.outputs[0].shape[0] * ceil_div(self.points, self.target.lanes)
 
     @property
     def title(self) -> str:
@@ -37,31 +42,39 @@ class GridSampler(Schedule[GridSample]):
 
     def estimate(self) -> float:
         image, result = self.problem.inputs[0], self.problem.outputs[0]
-        batch, points, channels = result.shape
-        filled = min(1, channels / self.target.lanes)  # lanes that move one by one cost only if they are used
-
-        def share(step: int) -> float:
-            return 1 if step == 1 else filled
-
-        load = loading_cycles(self.target, image.strides[-1]) * share(image.strides[-1])
-        store = storing_cycles(self.target, result.strides[-1]) * share(result.strides[-1])
-        taps = len(self.op.weights) ** self.rank
-        return batch * points * self.target.vectors(channels) * (taps * (TAP_CYCLES + load) + store)
+        (batch, channels), target = result.shape[:2], self.target
+        vectors = target.vectors(channels)
+        loads, stores = (
+            vectors * cycles(target) if view.channels_last else channels * each
+            for view, cycles, each in [
+                (image, loading_cycles, LANE_LOAD_CYCLES),
+                (result, storing_cycles, LANE_STORE_CYCLES),
+            ]
+        )
+        return batch * self.points * (len(self.op.weights) ** self.rank * (vectors * TAP_CYCLES + loads) + stores)
 
     def dimensions(self) -> dict[str, int]:
-        (image, grid), (result,) = self.problem.inputs, self.problem.outputs
+        image, (grid, result) = self.problem.inputs[0], _listed(self.problem)
+        assert grid and result
         return {
-            "POINTS": result.shape[1],
-            "IN_C": result.shape[2],
+            "POINTS": self.points,
+            "IN_C": image.shape[1],
             "TAPS": len(self.op.weights),
             "IN_IMAGE": image.strides[0],
-            "IN_CHANNEL": image.strides[-1],
+            "IN_CHANNEL": image.strides[1],
             **dict(zip(("GRID_IMAGE", "GRID_POINT", "GRID_AXIS"), grid.strides)),
-            **dict(zip(("OUT_IMAGE", "OUT_PIXEL", "OUT_CHANNEL"), result.strides)),
+            **dict(zip(("OUT_IMAGE", "OUT_CHANNEL", "OUT_PIXEL"), result.strides)),
         }
 
     def describe(self) -> str:
         return f"{len(self.op.weights) ** self.rank} taps, {self.op.outside} outside"
+
+
+def _listed(problem: Problem[Any]) -> tuple[View | None, View | None]:
+    """The grid and the result with all points along one axis, if they lie evenly."""
+    grid, result = problem.inputs[1], problem.outputs[0]
+    batch, points = grid.shape[0], prod(result.shape[2:])
+    return grid.reshaped((batch, points, grid.shape[-1])), result.reshaped((batch, result.shape[1], points))
 
 
 ALGORITHMS = (GridSampler,)
