@@ -83,7 +83,7 @@ def _convert(scope: AtenScope, call: Call, shape: Shape | None, arguments: tuple
         raise SpecError(f"its result has shape {result.shape}, but was exported as {shape}")
     if isinstance(result, np.ndarray):
         return result.astype(scope.dtype, copy=False)
-    if call.dtype not in ("float32", "bool"):
-        raise ModelError(f"it gives {call.dtype}; a computed tensor can only be float32 or bool")
+    if call.dtype not in ("float32", "bool") and not call.dtype == result.dtype == "int64":
+        raise ModelError(f"it gives {call.dtype}; a computed tensor can only be float32 or bool, or hold indices")
     (scope.booleans.add if call.dtype == "bool" else scope.booleans.discard)(result)
     return result

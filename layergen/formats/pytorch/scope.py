@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from layergen.common.dtypes import DType
 from layergen.errors import ModelError
 from layergen.formats.onnx import operators  # noqa: F401 (fills the table of ONNX operators)
 from layergen.formats.onnx.network import Node
@@ -13,6 +14,7 @@ from layergen.formats.onnx.scope import Scope, Value, settled
 from layergen.formats.onnx.signatures import find_operator, fit
 from layergen.graph import Builder, Tensor
 from layergen.ops import Expr, Shape
+from layergen.ops.indexing import LONGEST_AXIS
 
 OPSET = 21
 Operand = Value | float  # ATen's tensors and scalars mix freely
@@ -68,7 +70,12 @@ class AtenScope(Scope):
         return settled(result[0] if isinstance(result, tuple) else result)
 
     def compute(self, expr: Expr, *operands: Operand) -> Value:
-        return self.formula(expr, *map(as_value, operands), dtype=self.dtype)
+        values = list(map(as_value, operands))
+        if self.dtype != np.int64 or not any(isinstance(value, Tensor) for value in values):
+            return self.formula(expr, *values, dtype=self.dtype)
+        if any(isinstance(value, np.ndarray) and np.abs(value).max(initial=0) > LONGEST_AXIS for value in values):
+            raise ModelError(f"it combines indices with a number beyond {LONGEST_AXIS}")
+        return self.map(expr, *map(self.tensor, values), dtype=DType.INT64)
 
 
 def constant(what: str, value: Value) -> np.ndarray:

@@ -62,6 +62,34 @@ def attention(x):
     )
 
 
+def selections(x):
+    best, order = x.topk(3, 2)
+    images = torch.arange(x.shape[0])[:, None, None]
+    return (
+        *(best, x.gather(2, order), x.topk(2, 1, largest=False).values, x.argmin().float(), x.max(1).indices.float()),
+        *(
+            F.embedding(x.argmax(1), torch.eye(4)),
+            x[images, x.argmax(1)[:, :2, :3]],
+            x.cumsum(2),
+            (order // 3 + order % 3).float(),
+        ),
+    )
+
+
+def sampling(x):
+    grid = x[:, :2].permute(0, 2, 3, 1)
+    return (
+        *(
+            F.grid_sample(x, grid, mode, outside, aligned)
+            for mode, outside, aligned in [("nearest", "border", True), ("bicubic", "reflection", False)]
+        ),
+        *(
+            F.interpolate(x, size, factor, mode, aligned, antialias=True)
+            for mode, size, factor, aligned in [("bicubic", (3, 20), None, True), ("bilinear", None, 0.6, False)]
+        ),
+    )
+
+
 def decomposed(x):
     return torch.einsum("bchw,bdhw->bcd", x, x), x.tril(), F.glu(x, 1), F.hardshrink(x)
 
@@ -79,10 +107,23 @@ def edits(x):
     return a, b, c, d, e, earlier
 
 
-@pytest.mark.parametrize("function", [arithmetic, reductions, movement, windows, attention, decomposed, edits])
+@pytest.mark.parametrize(
+    "function", [arithmetic, reductions, movement, windows, attention, selections, sampling, decomposed, edits]
+)
 def test_operators(function):
     module = Net(function)
     assert_same(lg.from_torch(module, X), module, X.shape, (3, 4, 11, 14))
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [(nn.LSTM, {"proj_size": 3}), (nn.GRU, {"bias": False})],
+)
+def test_recurrent_layers(kind, options):
+    torch.manual_seed(0)
+    layer = kind(4, 5, 2, bidirectional=True, batch_first=kind is nn.GRU, **options)
+    module = Net(lambda x, layer: tuple(torch.utils._pytree.tree_leaves(layer(x))), layer)
+    assert_same(lg.from_torch(module, noise(2, 3, 4)), module, (2, 3, 4))
 
 
 def test_transformer_layer():

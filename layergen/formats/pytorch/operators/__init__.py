@@ -3,4 +3,4 @@
 PyTorch decomposes any other operator into these, or else it is refused.
 """
 
-from layergen.formats.pytorch.operators import arithmetic, indexing, matrices, reductions, shaping, windows
+from layergen.formats.pytorch.operators import arithmetic, indexing, matrices, recurrent, reductions, shaping, windows

@@ -1,4 +1,4 @@
-"""Operators that pick out, or replace, parts of a tensor at constant positions."""
+"""Operators that pick out, or replace, parts of a tensor."""
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 
 from layergen.errors import ModelError
+from layergen.formats.onnx.operators.indexing import flat_positions
 from layergen.formats.onnx.scope import Value
 from layergen.formats.pytorch.operators.arithmetic import where
 from layergen.formats.pytorch.operators.shaping import concatenate, permute
@@ -59,7 +60,7 @@ def chunk(scope: AtenScope, x: Value, count: int, axis: int) -> list[Value]:
 
 @converts("index_select")
 def index_select(scope: AtenScope, x: Value, axis: int, positions: Value) -> Value:
-    return scope.reshaped(scope.onnx("Gather", x, constant("an index", positions), axis=axis), scope.shape)
+    return scope.reshaped(scope.onnx("Gather", x, positions, axis=axis), scope.shape)
 
 
 @converts("embedding")
@@ -77,14 +78,16 @@ def unfold(scope: AtenScope, x: Value, axis: int, size: int, step: int) -> Value
 
 @converts("gather")
 def gather(scope: AtenScope, x: Value, axis: int, positions: Value, *, sparse_grad: bool) -> Value:
-    indices = list(np.indices(positions.shape, sparse=True))
-    indices[axis] = constant("an index", positions)
+    if isinstance(positions, Tensor):
+        return scope.onnx("GatherElements", x, positions, axis=axis)
+    indices: list[Value] = list(np.indices(positions.shape, sparse=True))
+    indices[axis] = positions
     return index(scope, x, indices)
 
 
 @converts("index", "_unsafe_index")
 def index(scope: AtenScope, x: Value, indices: Indices) -> Value:
-    order, merged, axis, positions = _along_one_axis(x.shape, indices)
+    order, merged, axis, positions = _along_one_axis(scope, x.shape, indices)
     return scope.onnx("Gather", scope.reshaped(permute(scope, x, order), merged), positions, axis=axis)
 
 
@@ -96,12 +99,12 @@ def index_put(scope: AtenScope, x: Value, indices: Indices, values: Value, adds:
     if isinstance(mask, Tensor) and values.size == 1 and all(part is None for part in whole):
         aligned = scope.reshape(mask, mask.shape + (1,) * (len(x.shape) - len(whole) - len(mask.shape)))
         return where(scope, aligned, scope.reshaped(values, ()), x)
-    order, merged, axis, positions = _along_one_axis(x.shape, indices)
+    order, merged, axis, positions = _along_one_axis(scope, x.shape, indices)
     before, after = merged[:axis], merged[axis + 1 :]
     values = scope.expanded(values, (*before, *positions.shape, *after))
     values = scope.reshaped(values, (*before, positions.size, *after))
     moved = permute(scope, x, order)
-    result = _replaced(scope, scope.reshaped(moved, merged), axis, positions.ravel(), values)
+    result = _replaced(scope, scope.reshaped(moved, merged), axis, constant("an index", positions).ravel(), values)
     return permute(scope, scope.reshaped(result, moved.shape), np.argsort(order).tolist())
 
 
@@ -128,18 +131,17 @@ def _replaced(scope: AtenScope, x: Value, axis: int, positions: np.ndarray, valu
     return scope.onnx("Gather", concatenate(scope, [x, values], axis), sources, axis=axis)
 
 
-def _along_one_axis(shape: Shape, indices: Indices) -> tuple[list[int], Shape, int, np.ndarray]:
+def _along_one_axis(scope: AtenScope, shape: Shape, indices: Indices) -> tuple[list[int], Shape, int, Value]:
     """An order that brings the indexed axes together, the shape with them merged, that axis, and positions on it."""
-    arrays: list[np.ndarray | None] = []
+    arrays: list[Value | None] = []
     for part in indices:
-        array = None if part is None else constant("an index", part)
-        arrays += array.nonzero() if array is not None and array.dtype == np.bool_ else [array]
+        is_mask = part is not None and (part.dtype == "bool" or (isinstance(part, Tensor) and part in scope.booleans))
+        arrays += constant("a mask", part).nonzero() if part is not None and is_mask else [part]
     picked = {axis: array for axis, array in enumerate(arrays) if array is not None}
     others = [axis for axis in range(len(shape)) if axis not in picked]
     place = min(picked) if max(picked) - min(picked) < len(picked) else 0
     sizes = [shape[axis] for axis in picked]
-    coordinates = [np.where(at < 0, at + size, at) for at, size in zip(picked.values(), sizes)]
-    positions = np.ravel_multi_index(coordinates, sizes)
+    positions = flat_positions(scope, list(picked.values()), tuple(sizes))
     merged = [shape[axis] for axis in others]
     merged.insert(place, prod(sizes))
-    return [*others[:place], *picked, *others[place:]], tuple(merged), place, np.asarray(positions)
+    return [*others[:place], *picked, *others[place:]], tuple(merged), place, positions

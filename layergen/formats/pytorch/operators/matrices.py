@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from layergen.formats.onnx.operators.attention import shared_heads
 from layergen.formats.onnx.scope import Value
 from layergen.formats.pytorch.operators.arithmetic import dropout
-from layergen.formats.pytorch.operators.shaping import transpose
 from layergen.formats.pytorch.scope import AtenScope, converts
 from layergen.graph import Tensor, composites
-from layergen.ops import X, Y, Z, call
+from layergen.ops import X, Y, call
 
 
 @converts("matmul", "mm", "bmm", "mv", "dot")
@@ -41,23 +41,12 @@ def attention(
     scale: float | None,
     enable_gqa: bool,
 ) -> Value:
+    queries, keys, values = map(scope.tensor, (query, key, value))
     if enable_gqa:
-        heads = np.arange(query.shape[-3])
-        key, value = (scope.onnx("Gather", x, heads * x.shape[-3] // len(heads), axis=-3) for x in (key, value))
-    query = scope.compute(X * Y, query, query.shape[-1] ** -0.5 if scale is None else scale)
-    scores = scope.tensor(matmul(scope, query, transpose(scope, key, -2, -1)))
+        keys, values = (shared_heads(scope, x, query.shape[-3]) for x in (keys, values))
     if is_causal:
-        mask = np.tri(*scope.reserve(scores.shape[-2:]), dtype=bool)
-    weights = composites.softmax(scope, scores, [-1]) if mask is None else _masked_softmax(scope, scores, mask)
-    return matmul(scope, dropout(scope, weights, probability, True), value)
-
-
-def _masked_softmax(scope: AtenScope, scores: Tensor, mask: Value) -> Value:
-    """A row that is masked whole gives zeros."""
-    if mask in scope.booleans if isinstance(mask, Tensor) else mask.dtype == np.bool_:
+        mask = np.tri(*scope.reserve((query.shape[-2], key.shape[-2])), dtype=bool)
+    if mask is not None and (mask.dtype == "bool" or (isinstance(mask, Tensor) and mask in scope.booleans)):
         mask = scope.compute(call("if_greater", X, 0, 0, -np.inf), mask)
-    weights = composites.softmax(scope, scope.map(X + Y, scores, scope.tensor(mask)), [-1])
-    peaks = scope.onnx("ReduceMax", mask, [-1])
-    if isinstance(peaks, np.ndarray) and (peaks > -np.inf).all():
-        return weights
-    return scope.compute(call("if_greater", Y, Z, X, 0), weights, peaks, -np.inf)
+    factor, bias = query.shape[-1] ** -0.5 if scale is None else scale, None if mask is None else scope.tensor(mask)
+    return dropout(scope, composites.attention(scope, queries, keys, values, factor, bias).result, probability, True)

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from layergen.formats.onnx.operators.normalization import standardized
+from layergen.formats.onnx.operators.reductions import top_k
 from layergen.formats.onnx.scope import Value
 from layergen.formats.pytorch.operators.arithmetic import cast, differ, power
-from layergen.formats.pytorch.scope import AtenScope, Ints, constant, converts
+from layergen.formats.pytorch.scope import AtenScope, Ints, converts
+from layergen.graph import Tensor
+from layergen.graph.composites import cumulative_sum, standardized
 from layergen.ops import X, Y, Z, call
 
 Axes = int | Ints | None  # none stands for all
@@ -31,7 +33,25 @@ def _reduce(scope: AtenScope, operator: str, x: Value, axes: Axes, keep: bool) -
 def reduce(scope: AtenScope, x: Value, axes: Axes = None, keep: bool = False) -> Value | list[Value]:
     x = differ(scope, x, 0) if scope.operator in ("any", "all") else cast(scope, x)
     result = _reduce(scope, REDUCTIONS[scope.operator], x, axes, keep)
-    return [result] if scope.operator.endswith(".dim") else result
+    if not scope.operator.endswith(".dim"):
+        return result
+    assert isinstance(axes, int)
+    return [result, _position(scope, scope.operator.startswith("max"), x, axes, keep)]
+
+
+@converts("argmax", "argmin")
+def arg_extreme(scope: AtenScope, x: Value, axis: int | None, keep: bool) -> Value:
+    return scope.reshaped(_position(scope, scope.operator == "argmax", x, axis, keep), scope.shape)
+
+
+def _position(scope: AtenScope, largest: bool, x: Value, axis: int | None, keep: bool) -> Value:
+    x, axis = (scope.reshaped(x, [x.size]), 0) if axis is None or not x.shape else (x, axis)
+    return scope.onnx("ArgMax" if largest else "ArgMin", x, axis=axis, keepdims=int(keep))
+
+
+@converts("topk")
+def select(scope: AtenScope, x: Value, count: int, axis: int, largest: bool, in_order: bool) -> list[Value]:
+    return list(top_k(scope, x, count, axis=axis, largest=1 if largest else 0))
 
 
 @converts("linalg_vector_norm")
@@ -56,8 +76,8 @@ def variance(scope: AtenScope, x: Value, axes: Axes, *, correction: float | None
 
 
 @converts("cumsum")
-def cumulative_sum(scope: AtenScope, x: Value, axis: int) -> Value:
-    return scope.onnx("CumSum", cast(scope, constant("its input", x)), axis)
+def running_total(scope: AtenScope, x: Value, axis: int) -> Value:
+    return cumulative_sum(scope, x, axis) if isinstance(x, Tensor) else scope.onnx("CumSum", cast(scope, x), axis)
 
 
 @converts("softmax", "_softmax", "log_softmax", "_log_softmax")

@@ -21,6 +21,7 @@ UPSAMPLINGS = {
     **{f"_upsample_nearest_exact{rank}d.vec": "nearest-exact" for rank in (1, 2, 3)},
     **dict.fromkeys(["upsample_linear1d.vec", "upsample_bilinear2d.vec", "upsample_trilinear3d.vec"], "linear"),
     "upsample_bicubic2d.vec": "cubic",
+    **{f"_upsample_bi{mode}2d_aa.vec": mode for mode in ("linear", "cubic")},
 }
 
 
@@ -154,11 +155,21 @@ def upsample(scope: AtenScope, x: Value, sizes: Ints | None, *options: Any) -> V
             step = np.float32(size / outputs)  # PyTorch's kernel for small images disregards the factor here
         if mode.startswith("nearest"):
             tables.append(resizing.nearest(axis, size, np.floor((index if mode == "nearest" else index + 0.5) * step)))
+        elif "_aa" in scope.operator:
+            step = np.float32((size - 1) / (outputs - 1) if outputs > 1 else 0) if align_corners else step
+            shape, centres = (-0.5 if mode == "cubic" else None, max(1.0, float(step))), (index + 0.5) * step - 0.5
+            tables += [resizing.filtered(axis, size, centres, *shape, exclude_outside=True)] * (outputs != size)
         elif mode == "cubic" or outputs != size:
             aligned = index * (np.float32(size - 1) / max(outputs - 1, 1))
             interpolate = resizing.cubic if mode == "cubic" else resizing.linear
             tables.append(interpolate(axis, size, aligned if align_corners else (index + 0.5) * step - 0.5))
     return scope.resample(scope.tensor(x), tables)
+
+
+@converts("grid_sampler", "grid_sampler_2d", "grid_sampler_3d")
+def sample(scope: AtenScope, x: Value, grid: Value, mode: int, outside: int, align_corners: bool) -> Value:
+    named = {"mode": ("linear", "nearest", "cubic")[mode], "padding_mode": ("zeros", "border", "reflection")[outside]}
+    return scope.onnx("GridSample", x, grid, align_corners=int(align_corners), **named)
 
 
 def _spatial(x: Value, rank: int) -> range:
