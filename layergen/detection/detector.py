@@ -1,4 +1,4 @@
-"""`Detector`: a compiled Darknet network, with the steps before and after it."""
+"""`Detector`: a compiled YOLO network, with the steps before and after it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +15,8 @@ from layergen.detection.query import Query
 from layergen.errors import ModelError
 from layergen.formats.darknet import DarknetModel
 from layergen.formats.darknet.heads import Head
+from layergen.formats.ncnn import NcnnModel
+from layergen.formats.ncnn.heads import Activated
 from layergen.graph.model import Model
 
 
@@ -29,7 +31,7 @@ class Detection:
 
 
 class Detector:
-    """Finds objects in photos of any size. The network is compiled once, for the .cfg's input size or for `size`.
+    """Finds objects in photos of any size. The network is compiled once, for the file's input size or for `size`.
 
     `names` is a list of class names or the path of a .names file. `size` is one side or (height, width).
     `options` are those of `compile`, but for `layout`.
@@ -43,16 +45,18 @@ class Detector:
         size: int | tuple[int, int] | None = None,
         **options: Any,
     ) -> None:
-        if not isinstance(model, DarknetModel):
-            raise arguments.refusal("model", model, "a Darknet model from lg.load, as only a .cfg has anchors")
-        self.heads = _usable_heads(model)
+        original = model.original if isinstance(model, Model) else model
+        if not isinstance(original, DarknetModel | NcnnModel):
+            raise arguments.refusal("model", model, "an ncnn or Darknet model from lg.load, which may have anchors")
+        self.heads = _usable_heads(original)
         self.names = class_labels(names, self.heads[0].classes)
-        self.size = _input_size(model, size)
-        self._channels = model.input_shape[0]
-        self._letterbox = model.letterbox
-        self._nms_beta = model.heads[-1].nms_beta
+        self._channels, *sides = _photo_shape(original)
+        self.size = _input_size(sides if size is None and all(sides) else size)
+        self._letterbox = isinstance(original, DarknetModel) and original.letterbox
+        self._nms_beta = original.heads[-1].nms_beta
         shape = (1, *self.size, self._channels)
-        self.kernel = api.compile(model, shape, layout="NHWC", **options)
+        source = Activated(model, self.heads) if isinstance(original, NcnnModel) else model
+        self.kernel = api.compile(source, shape, layout="NHWC", **options)
 
     def __call__(self, image: Photo, threshold: float = 0.25, nms: float = 0.45, bgr: bool = False) -> list[Detection]:
         """The objects that score above `threshold`, best first. Boxes of one class overlap by at most `nms`."""
@@ -83,21 +87,33 @@ class Detector:
         return query, outputs
 
 
-def _usable_heads(model: DarknetModel) -> tuple[Head, ...]:
+def _usable_heads(model: DarknetModel | NcnnModel) -> tuple[Head, ...]:
     heads = tuple(head for head in model.heads if head.output in model.outputs)
+    layers, description, weights = ("[yolo], [Gaussian_yolo] or [region]", ".cfg", ".weights")
+    if isinstance(model, NcnnModel):
+        layers, description, weights = "Yolov3DetectionOutput", ".param", ".bin"
     if not heads:
-        raise ModelError(f"{model.name} has no [yolo], [Gaussian_yolo] or [region] layer among its outputs")
+        raise ModelError(f"{model.name} has no {layers} layer among its outputs")
     if not model.has_weights:
-        raise ModelError(f"{model.name} was loaded without weights; name its .weights file, or put it beside the .cfg")
+        raise ModelError(
+            f"{model.name} was loaded without weights; name its {weights} file, or put it beside the {description}"
+        )
     if len({head.classes for head in heads}) > 1:
         raise ModelError(f"the detection layers of {model.name} disagree on classes: {[h.classes for h in heads]}")
-    if len(model.input_shape) != 3 or model.input_shape[0] not in (1, 3):
-        raise ModelError(f"the input of {model.name} has shape {model.input_shape}; a photo has 1 or 3 channels")
     return heads
 
 
-def _input_size(model: DarknetModel, size: int | tuple[int, int] | None) -> tuple[int, int]:
-    sides = model.input_shape[1:] if size is None else size if isinstance(size, tuple | list) else (size, size)
+def _photo_shape(model: Model) -> tuple[Any, ...]:
+    """Channels, height and width. A side is None if the file leaves it open."""
+    first, *others = model.declared_shapes().values()
+    shape = first[1:] if first else (3, None, None)
+    if others or len(shape) != 3 or shape[0] not in (1, 3):
+        raise ModelError(f"the input of {model.name} has shape {shape}; a photo has 1 or 3 channels")
+    return shape
+
+
+def _input_size(size: Any) -> tuple[int, int]:
+    sides = size if isinstance(size, tuple | list) else (size, size)
     if len(sides) != 2:
         raise arguments.refusal("size", size, "one side or (height, width)")
     height, width = (arguments.integer("size", side, most=MAX_IMAGE_SIDE) for side in sides)

@@ -45,6 +45,7 @@ class Query(Structure):
 def _grid(head: Head, out: Tensor, image: Tensor) -> Grid:
     if region := head.kind == "region":
         image = out = Tensor(out.data, out.width, out.channels, out.height, out.pixel, out.channel, out.row)
-    sizes = [side for across, down in head.anchors for side in (across / image.width, down / image.height)]
+    width, height = (head.stride * out.width, head.stride * out.height) if head.stride else (image.width, image.height)
+    sizes = [side for across, down in head.anchors for side in (across / width, down / height)]
     kind = region, head.kind == "Gaussian_yolo", head.new_coords, head.centre_shift
     return Grid(out, (c_float * len(sizes))(*sizes), len(head.anchors), head.classes, *kind)

@@ -29,6 +29,7 @@ class Head:
     new_coords: bool = False  # a box is its anchor times (2v)^2 rather than exp(v)
     centre_shift: float = 0.0  # the share of a box's size to add to x and y to reach its centre
     nms_beta: float | None = None  # the exponent of distance-IoU; None suppresses by plain IoU
+    stride: float | None = None  # the anchors' pixels in a cell, where they need not be the input's
 
     @property
     def box_fields(self) -> tuple[int, int, int, int]:

@@ -2,38 +2,31 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from math import prod, sqrt
+from math import prod
 
 import numpy as np
 
 from layergen.errors import ModelError, SpecError
-from layergen.formats.ncnn.kind import Kind, Step, Stored, check_reading
+from layergen.formats.ncnn import int8
+from layergen.formats.ncnn.activations import fused_activation
+from layergen.formats.ncnn.kind import Kind, Step, Stored, check_reading, stored_weights
 from layergen.formats.ncnn.param import Layer
-from layergen.graph import Tensor, composites
-from layergen.ops import Axis, Expr, Window, X, call, formulas
+from layergen.graph import Tensor, composites, quantized
+from layergen.ops import Axis, Window
 
 SAME_UPPER, SAME_LOWER = -233, -234
-
-# By id 9: how many constants id 10 must hold, and the formula.
-_ACTIVATIONS: list[tuple[int, Callable[..., Expr]]] = [
-    (0, lambda: X),
-    (0, lambda: call("relu", X)),
-    (1, lambda slope: call("leaky_relu", X, slope)),
-    (2, lambda low, high: call("clamp", X, low, high)),
-    (0, lambda: call("sigmoid", X)),
-    (0, lambda: call("mish", X)),
-    (2, formulas.hard_swish),
-]
 
 
 def convolution(step: Step) -> Tensor:
     layer, groups = step.layer, _groups(step.layer)
     weight, bias = _filters(step)
     if len(step.x.shape) == 2 and weight.shape[2:] == (1, 1) and groups == 1:
-        return _activated(step, composites.linear(step.builder, step.x, weight[:, :, 0, 0], bias))
+        return _weighted(step, step.x, weight[:, :, 0, 0], bias, partial(composites.linear, step.builder))
     x, pads, bare = step.ranked(3), _pads(layer), _window(layer)
     window = bare.same(x.shape, lower=pads[0][0] == SAME_LOWER) if pads[0][0] < 0 else bare.with_margins(pads)
-    return _activated(step, step.builder.conv(x, weight, bias, window, groups, layer.number(18)))
+    fill = layer.number(18)
+    fill = float(np.clip(np.trunc(fill), -128, 127)) if layer.integer(8) else fill  # a code, whatever the scale
+    return _weighted(step, x, weight, bias, partial(step.builder.conv, window=window, groups=groups, pad_value=fill))
 
 
 def deconvolution(step: Step) -> Tensor:
@@ -48,13 +41,27 @@ def deconvolution(step: Step) -> Tensor:
 
 
 def inner_product(step: Step) -> Tensor:
-    x, (weight, *bias) = step.x, step.arrays
-    weight = weight.reshape(step.layer.integer(0), -1)
+    x, weight = step.x, step.arrays[0].reshape(step.layer.integer(0), -1)
     if x.shape[2:] != weight.shape[1:]:
         x = step.reshape(x, (prod(x.shape[1:]),))
     if x.shape[-1] != weight.shape[1]:
         raise SpecError(f"the input's shape is {step.x.shape}; expected {weight.shape[1]} values for each item")
-    return _activated(step, composites.linear(step.builder, x, weight, bias[0] if bias else None))
+    bias = step.arrays[1] if step.layer.integer(1) else None
+    return _weighted(step, x, weight, bias, partial(composites.linear, step.builder))
+
+
+def _weighted(
+    step: Step, x: Tensor, weight: np.ndarray, bias: np.ndarray | None, sums: Callable[..., Tensor]
+) -> Tensor:
+    """The activated `sums` of an input, weights and a bias. If id 8 is set, they are sums of int8 codes."""
+    if not step.layer.integer(8):
+        return _activated(step, sums(x, weight, bias))
+    scales = int8.Scales(step)
+    x, codes, worth = scales.operands(x, weight)
+    y = sums(x, codes, None)
+    return scales.result(
+        _activated(step, quantized.rescale(step.builder, y, worth, bias, len(y.shape) - codes.ndim + 1))
+    )
 
 
 def _groups(layer: Layer) -> int:
@@ -85,30 +92,26 @@ def _trim(layer: Layer, canvas: list[int]) -> list[tuple[int, int]]:
 
 
 def _filters(step: Step) -> tuple[np.ndarray, np.ndarray | None]:
-    weight, *bias = step.arrays
-    return weight.reshape(step.layer.integer(0), -1, *step.layer.pair(1, 11)), bias[0] if bias else None
-
-
-def _activation(layer: Layer) -> Expr:
-    if layer.integer(9) not in range(len(_ACTIVATIONS)):
-        raise ModelError(f"id 9 (the activation) is {layer.integer(9)}; expected 0 to {len(_ACTIVATIONS) - 1}")
-    count, formula = _ACTIVATIONS[layer.integer(9)]
-    constants = layer.numbers(10)[:count] if count else ()
-    if len(constants) < count:
-        raise ModelError(f"id 10 holds {len(constants)} values; activation {layer.integer(9)} needs {count}")
-    return formula(*constants)
+    layer = step.layer
+    return step.arrays[0].reshape(layer.integer(0), -1, *layer.pair(1, 11)), step.arrays[1] if layer.integer(
+        5
+    ) else None
 
 
 def _activated(step: Step, x: Tensor) -> Tensor:
-    return step.builder.map(_activation(step.layer), x)
+    return step.builder.map(fused_activation(step.layer), x)
 
 
 def _stored(layer: Layer, size_id: int, bias_id: int, taps: int = 1) -> list[Stored]:
     outputs, size = layer.integer(0, least=1), layer.integer(size_id, least=1)
     if size % (outputs * taps):
         raise ModelError(f"id {size_id} (the number of weights) is {size}; expected a multiple of {outputs * taps}")
-    bound = sqrt(4 * outputs / size)  # keeps the size of values roughly level from layer to layer
-    return [Stored(size, (-bound, bound), flagged=True), *([Stored(outputs)] if layer.integer(bias_id) else [])]
+    scales = [] if layer.kind.startswith("Deconvolution") else int8.stored_scales(layer)
+    return [
+        stored_weights(size, size // outputs, bool(scales)),
+        *[Stored(outputs)] * bool(layer.integer(bias_id)),
+        *scales,
+    ]
 
 
 def _stored_filters(layer: Layer) -> list[Stored]:
@@ -116,7 +119,7 @@ def _stored_filters(layer: Layer) -> list[Stored]:
 
 
 def _check_filters(layer: Layer) -> Iterator[str]:
-    yield from check_reading(_activation, layer)
+    yield from check_reading(fused_activation, layer)
     pads = {pad for pair in _pads(layer) for pad in pair}
     if min(pads) < 0 and pads not in ({SAME_UPPER}, {SAME_LOWER}):
         yield f"the pads are {_pads(layer)}; expected none negative, or all {SAME_UPPER}, or all {SAME_LOWER}"
@@ -124,13 +127,12 @@ def _check_filters(layer: Layer) -> Iterator[str]:
         yield f"id 7 (groups) is {_groups(layer)}; expected a divisor of {layer.integer(0)} outputs"
 
 
-_INT8 = {8: "int8 quantisation"}
 _FROM_BLOB = "weights from a blob"
 _GEOMETRY = (2, 3, 4, 12, 13, 14, 15, 16)
 _CONVOLUTION = Kind(
     convolution,
     stored=_stored_filters,
-    refused={**_INT8, 19: _FROM_BLOB},
+    refused={19: _FROM_BLOB},
     check=_check_filters,
     integers=_GEOMETRY,
     numbers=[18],
@@ -151,7 +153,6 @@ KINDS = {
     "InnerProduct": Kind(
         inner_product,
         stored=lambda layer: _stored(layer, 2, 1),
-        refused=_INT8,
-        check=partial(check_reading, _activation),
+        check=partial(check_reading, fused_activation),
     ),
 }

@@ -6,13 +6,22 @@ from functools import partial, reduce
 
 import numpy as np
 
+from layergen.common.dtypes import DType
 from layergen.errors import SpecError
-from layergen.formats.ncnn.kind import ANY, NEAR_ZERO, ONE_OR_TWO, Kind, Step, Stored, check_inputs, check_reading
+from layergen.formats.ncnn.kind import (
+    ANY,
+    NEAR_ONE,
+    NEAR_ZERO,
+    ONE_OR_TWO,
+    Kind,
+    Step,
+    Stored,
+    check_inputs,
+    check_reading,
+)
 from layergen.formats.ncnn.param import AUTO, Layer
 from layergen.graph import Tensor
 from layergen.ops import FLT_MAX, Expr, X, Y, Z, call, formulas
-
-_NEAR_ONE = (0.8, 1.2)
 
 
 def _of_x(*functions: str) -> list[Expr]:
@@ -61,7 +70,9 @@ _ACTIVATIONS: dict[str, Callable[[Layer], Expr]] = {
 
 
 def activation(formula: Callable[[Layer], Expr], step: Step) -> Tensor:
-    return step.builder.map(formula(step.layer), step.x)
+    expr = formula(step.layer)
+    keeps_codes = step.x.dtype == DType.INT8 and expr == call("relu", X)
+    return step.builder.map(expr, step.x, dtype=DType.INT8 if keeps_codes else DType.FLOAT32)
 
 
 def unary_op(step: Step) -> Tensor:
@@ -135,11 +146,11 @@ def _stored(layer: Layer, *typical: tuple[float, float]) -> list[Stored]:
 
 
 def _stored_batch_norm(layer: Layer) -> list[Stored]:
-    return _stored(layer, _NEAR_ONE, NEAR_ZERO, _NEAR_ONE, NEAR_ZERO)
+    return _stored(layer, NEAR_ONE, NEAR_ZERO, NEAR_ONE, NEAR_ZERO)
 
 
 def _stored_scale(layer: Layer) -> list[Stored]:
-    return [] if layer.integer(0) == AUTO else _stored(layer, _NEAR_ONE, NEAR_ZERO)[: 2 if layer.integer(1) else 1]
+    return [] if layer.integer(0) == AUTO else _stored(layer, NEAR_ONE, NEAR_ZERO)[: 2 if layer.integer(1) else 1]
 
 
 def _check_eltwise(layer: Layer) -> Iterator[str]:

@@ -1,12 +1,13 @@
 """Layers that change a blob's extent: Padding, Crop and Interp."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from layergen.common.limits import MAX_IMAGE_SIDE
 from layergen.errors import SpecError
-from layergen.formats.ncnn.kind import ONE_OR_TWO, Kind, Step, Stored, check_inputs, sizes
+from layergen.formats.ncnn import expressions
+from layergen.formats.ncnn.kind import ANY, Kind, Step, Stored, check_inputs, sizes
 from layergen.formats.ncnn.param import AUTO, Layer
 from layergen.graph import Tensor, borders, resizing
 from layergen.ops import Taps, X, Y, Z, call
@@ -47,8 +48,12 @@ def crop(step: Step) -> Tensor:
     return step.builder.slice(x, {axis: slice(*span) for axis, span in spans.items()})
 
 
+def _has_expressions(layer: Layer) -> bool:
+    return bool(layer.values.get(19) and layer.values.get(20))
+
+
 def _has_ranges(layer: Layer) -> bool:
-    return bool(layer.integers(9) and layer.integers(10))
+    return _has_expressions(layer) or bool(layer.integers(9) and layer.integers(10))
 
 
 def _has_reference(layer: Layer) -> bool:
@@ -56,8 +61,11 @@ def _has_reference(layer: Layer) -> bool:
 
 
 def _ranges(step: Step) -> dict[int, tuple[int, int]]:
-    starts, ends = step.layer.integers(9), step.layer.integers(10)
-    axes = [step.axis(axis) for axis in step.layer.integers(11) or range(len(step.x.shape) - 1)]
+    def listed(key: int) -> Sequence[int]:
+        return expressions.evaluate(step, key + 10) if _has_expressions(step.layer) else step.layer.integers(key)
+
+    starts, ends = listed(9), listed(10)
+    axes = [step.axis(axis) for axis in listed(11) or range(len(step.x.shape) - 1)]
     if min(len(starts), len(ends)) < len(axes):
         raise SpecError(f"ids 9 and 10 hold {len(starts)} starts and {len(ends)} ends; expected {len(axes)} of each")
     cuts = (
@@ -84,7 +92,11 @@ def interp(step: Step) -> Tensor:
     layer, x = step.layer, step.ranked(1, 2, 3)
     vector = len(x.shape) == 2
     x = step.reshape(x, (x.shape[1], 1, 1)) if vector else x
-    if layer.integer(5):
+    if layer.values.get(9):
+        wanted = [sizes(x)["h"], *reversed(expressions.evaluate(step, 9))]
+        if len(wanted) not in (2, 3) or min(wanted) < 1:
+            raise SpecError(f"the expression of id 9 gives {wanted[:0:-1]}; expected a width, and perhaps a height")
+    elif layer.integer(5):
         wanted = [sizes(step.inputs[1]).get(name, 1) for name in "hw"]
     else:
         wanted = [layer.integer(3, least=0), layer.integer(4, least=0)]
@@ -130,13 +142,16 @@ def _check_padding(layer: Layer) -> Iterator[str]:
 def _check_crop(layer: Layer) -> Iterator[str]:
     if layer.integer(0) == AUTO:
         yield f"0={AUTO} (a region read from a blob) is not supported"
-    elif _has_reference(layer) and not any(map(layer.values.get, (19, 20, 21))):
+    elif _has_expressions(layer):
+        yield from expressions.check_expressions(layer, 19, 20, 21)
+    elif _has_reference(layer):
         yield from check_inputs(layer, two=True)
 
 
 def _check_interp(layer: Layer) -> Iterator[str]:
     if layer.integer(0) not in (_NEAREST, _BILINEAR, _BICUBIC):
         yield f"id 0 is {layer.integer(0)}; expected 1 (nearest), 2 (bilinear) or 3 (bicubic)"
+    yield from expressions.check_expressions(layer, 9)
     if not layer.values.get(9):
         yield from check_inputs(layer, two=bool(layer.integer(5)))
 
@@ -145,16 +160,14 @@ KINDS = {
     "Padding": Kind(padding, stored=_stored_padding, choices={4: range(3)}, check=_check_padding, numbers=[5]),
     "Crop": Kind(
         crop,
-        inputs=ONE_OR_TWO,
-        refused=dict.fromkeys((19, 20, 21), "an expression"),
+        inputs=ANY,
         check=_check_crop,
         integers=(*range(9), 13, 14, 15),
         lists=(9, 10, 11),
     ),
     "Interp": Kind(
         interp,
-        inputs=ONE_OR_TWO,
-        refused={9: "a size expression"},
+        inputs=ANY,
         check=_check_interp,
         integers=(3, 4, 6),
         numbers=(1, 2),

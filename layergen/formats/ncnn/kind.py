@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from math import sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +15,8 @@ from layergen.ops import Shape, X
 from layergen.ops.reduce import normalize_axis
 
 ONE, ONE_OR_TWO, ANY = range(1, 2), range(1, 3), range(1, MAX_NODES)
-NEAR_ZERO = (-0.1, 0.1)
-_AXIS_NAMES = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
+NEAR_ZERO, NEAR_ONE = (-0.1, 0.1), (0.8, 1.2)
+AXIS_NAMES = {1: "w", 2: "hw", 3: "chw", 4: "cdhw"}
 
 
 class Stored(NamedTuple):
@@ -24,6 +25,12 @@ class Stored(NamedTuple):
     size: int
     typical: tuple[float, float] = NEAR_ZERO
     flagged: bool = False
+    codes: bool = False  # whether it may be int8, since its layer has scales for it
+
+
+def stored_weights(size: int, terms: int, codes: bool = False) -> Stored:
+    """Of sums of that many terms. Their stand-ins keep the size of values roughly level from layer to layer."""
+    return Stored(size, (-sqrt(4 / terms), sqrt(4 / terms)), flagged=True, codes=codes)
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,7 @@ class Step:
     def ranked(self, *ranks: int) -> Tensor:
         """The first input, if its blob has one of these ranks."""
         if len(self.x.shape) - 1 not in ranks:
-            expected = " or ".join(f"({', '.join(['batch', *_AXIS_NAMES[rank]])})" for rank in ranks)
+            expected = " or ".join(f"({', '.join(['batch', *AXIS_NAMES[rank]])})" for rank in ranks)
             raise SpecError(f"the input's shape is {self.x.shape}; expected {expected}")
         return self.x
 
@@ -114,7 +121,7 @@ def check_inputs(layer: Layer, two: bool) -> Iterator[str]:
 
 def sizes(x: Tensor) -> dict[str, int]:
     """A blob's axes by ncnn's names, outermost first."""
-    return dict(zip(_AXIS_NAMES[len(x.shape) - 1], x.shape[1:]))
+    return dict(zip(AXIS_NAMES[len(x.shape) - 1], x.shape[1:]))
 
 
 def batched(builder: Builder, x: Tensor, batch: int) -> Tensor:

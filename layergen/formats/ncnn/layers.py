@@ -2,16 +2,27 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from layergen.formats.ncnn import convolution, elementwise, extents, movement, pooling, reductions
+from layergen.formats.ncnn import (
+    convolution,
+    elementwise,
+    extents,
+    int8,
+    matrices,
+    movement,
+    normalization,
+    pooling,
+    recurrent,
+    reductions,
+)
 from layergen.formats.ncnn.param import Layer
 from layergen.formats.refusal import Fault
 
-KINDS = convolution.KINDS | pooling.KINDS | elementwise.KINDS | reductions.KINDS | movement.KINDS | extents.KINDS
+_FAMILIES = convolution, matrices, recurrent, pooling, normalization, elementwise, reductions, movement, extents, int8
+KINDS = {name: kind for family in _FAMILIES for name, kind in family.KINDS.items()}
 
 # Not supported, but known to keep nothing in the .bin, so that the weights of later layers can still be found.
 _WEIGHTLESS = {
     "DetectionOutput",
-    "MatMul",
     "PSROIPooling",
     "PriorBox",
     "Proposal",
@@ -33,8 +44,7 @@ def needed(layers: Sequence[Layer], outputs: Iterable[str]) -> list[Layer]:
 
 def problems(layer: Layer) -> list[str]:
     if layer.kind not in KINDS:
-        quantised = layer.kind in ("Quantize", "Dequantize", "Requantize")
-        return ["int8 quantisation is not supported" if quantised else "this type of layer is not supported"]
+        return ["this type of layer is not supported"]
     return list(KINDS[layer.kind].problems(layer))
 
 

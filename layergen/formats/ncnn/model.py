@@ -7,8 +7,9 @@ from pathlib import Path
 
 from layergen.common.limits import MAX_PARAM_BYTES, MAX_WEIGHT_FLOATS
 from layergen.errors import ModelError, SpecError
+from layergen.formats.darknet.heads import Head
 from layergen.formats.files import beside, read_text
-from layergen.formats.ncnn import param
+from layergen.formats.ncnn import heads, param
 from layergen.formats.ncnn.kind import Step, batched
 from layergen.formats.ncnn.layers import KINDS, miswired, needed, problems, readable
 from layergen.formats.ncnn.movement import declared_shape
@@ -23,13 +24,17 @@ from layergen.graph.source import DeclaredShape
 
 @dataclass(eq=False, repr=False)
 class NcnnModel(Model):
-    """`layers` are those that the outputs need. Without `arrays`, weights are seeded random values."""
+    """`layers` are those that the outputs need. Without `arrays`, weights are seeded random values.
+
+    `heads` describe the blobs that feed a Yolov3DetectionOutput.
+    """
 
     name: str
     outputs: tuple[str, ...]
     layers: tuple[Layer, ...]
     shapes: dict[str, DeclaredShape]
     arrays: Arrays | None
+    heads: tuple[Head, ...] = ()
 
     def __post_init__(self) -> None:
         self.has_weights = self.arrays is not None
@@ -66,7 +71,7 @@ def _sizings(step: Step, results: Sequence[Tensor]) -> list[Sizing]:
     layer, name = step.layer, f"{step.layer.kind} layer {step.layer.name!r}"
     if layer.kind == "Pooling" and not layer.integer(4) and not layer.integer(7):
         return [Sizing(name, "window", step.x.shape, results[0].shape, (1, 1, *layer.pair(1, 11)))]
-    if layer.kind == "Reshape":
+    if layer.kind == "Reshape" and not layer.values.get(6):
         return [Sizing(name, "reshape", step.x.shape, results[0].shape)]
     if layer.kind in ("Crop", "Slice", "Interp", "Deconvolution", "DeconvolutionDepthWise"):
         return [Sizing(name, "extent", step.x.shape, y.shape) for y in results if len(y.shape) == len(step.x.shape)]
@@ -106,7 +111,18 @@ def _model(path: Path, weights: Path | None, layers: Sequence[Layer], outputs: S
     arrays: Arrays | None = None if wanted else {}
     if weights:
         arrays = read_arrays(weights, _layout(known), wanted, whole=len(known) == len(layers))
-    return NcnnModel(path.stem, names, tuple(kept), _input_shapes(layers), arrays)
+    return NcnnModel(path.stem, names, tuple(kept), _input_shapes(layers), arrays, _heads(path, layers, names))
+
+
+def _heads(path: Path, layers: Sequence[Layer], outputs: Sequence[str]) -> tuple[Head, ...]:
+    found = {}
+    for layer in layers:
+        if layer.kind == heads.KIND and not set(outputs).isdisjoint(layer.inputs):
+            try:
+                found.update({head.output: head for head in heads.describe(layer) if head.output in outputs})
+            except ModelError as error:
+                raise ModelError(f"{path}, {layer.locate(error)}") from None
+    return tuple(found.values())
 
 
 def _read_layers(path: Path) -> list[Layer]:
@@ -123,11 +139,14 @@ def _layout(layers: Iterable[Layer]) -> Layout:
 
 
 def _output_names(path: Path, layers: Sequence[Layer], outputs: Sequence[str] | None) -> tuple[str, ...]:
-    """By default, the blobs that no layer reads."""
+    """By default, the blobs that no layer reads, or in place of boxes those that they are decoded from."""
     read = {blob for layer in layers for blob in layer.inputs}
     written = [blob for layer in layers for blob in layer.outputs]
     if outputs is None:
-        outputs = [blob for blob in written if blob not in read]
+        sources = {blob: layer.inputs for layer in layers if layer.kind == heads.KIND for blob in layer.outputs}
+        outputs = list(
+            dict.fromkeys(each for blob in written if blob not in read for each in sources.get(blob, [blob]))
+        )
     names = (outputs,) if isinstance(outputs, str) else tuple(map(str, outputs))
     if unknown := set(names).difference(read, written):
         raise ModelError(f"{path} has no blob named {' or '.join(map(repr, sorted(unknown)))}")

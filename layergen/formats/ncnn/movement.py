@@ -6,7 +6,8 @@ from itertools import pairwise, permutations
 from math import prod
 
 from layergen.errors import SpecError
-from layergen.formats.ncnn.kind import ANY, Kind, Step, Stored, batched, check_reading, sizes
+from layergen.formats.ncnn import expressions
+from layergen.formats.ncnn.kind import ANY, AXIS_NAMES, Kind, Step, Stored, batched, check_inputs, check_reading, sizes
 from layergen.formats.ncnn.param import AUTO, Layer
 from layergen.graph import Tensor, composites
 from layergen.graph.source import DeclaredShape
@@ -71,11 +72,34 @@ def flatten(step: Step) -> Tensor:
 def reshape(step: Step) -> Tensor:
     wanted = {name: step.layer.integer(key, AUTO) for name, key in _SIZE_IDS.items()}
     names = "w" if wanted["h"] == AUTO else "hw" if wanted["c"] == AUTO else "chw" if wanted["d"] == AUTO else "cdhw"
+    if step.layer.values.get(6):
+        computed = expressions.evaluate(step, 6)
+        if not 1 <= len(computed) <= 4:
+            raise SpecError(f"the expression of id 6 gives {len(computed)} sizes; expected 1 to 4")
+        names = AXIS_NAMES[len(computed)]
+        wanted = dict(zip(reversed(names), computed))
     shape = [wanted[name] or sizes(step.x).get(name, 1) for name in names]
     total, known = prod(step.x.shape[1:]), prod(size for size in shape if size != -1)
     if min(shape) < -1 or shape.count(-1) > 1 or total % known:
         raise SpecError(f"cannot reshape a blob of shape {step.x.shape[1:]} to {tuple(shape)}")
     return step.reshape(step.x, tuple(total // known if size == -1 else size for size in shape))
+
+
+def squeeze(step: Step) -> Tensor:
+    """An axis that is longer than 1 stays."""
+    flagged = [axis for axis, name in enumerate(sizes(step.x), 1) if step.layer.integer(_SIZE_IDS[name])]
+    axes = list(map(step.axis, step.layer.integers(3))) or flagged
+    kept = tuple(size for axis, size in enumerate(step.x.shape[1:], 1) if size > 1 or axis not in axes)
+    return step.reshape(step.x, kept or (1,))
+
+
+def expand_dims(step: Step) -> Tensor:
+    given = step.layer.integers(3)
+    rank, old = len(step.x.shape) - 1 + len(given), iter(step.x.shape[1:])
+    axes = {axis % rank for axis in given if -rank <= axis < rank}
+    if rank > 4 or len(axes) < len(given):
+        raise SpecError(f"cannot add axes {given[:8]} to a blob of shape {step.x.shape[1:]}")
+    return step.reshape(step.x, tuple(1 if axis in axes else next(old) for axis in range(rank)))
 
 
 def permute(step: Step) -> Tensor:
@@ -123,6 +147,7 @@ def _check_noop(layer: Layer) -> Iterator[str]:
 
 def _check_reshape(layer: Layer) -> Iterator[str]:
     yield from (f"id {key} (a batch axis) is not supported" for key in (12, 13) if key in layer.values)
+    yield from expressions.check_expressions(layer, 6) if layer.values.get(6) else check_inputs(layer, two=False)
 
 
 KINDS = {
@@ -137,10 +162,13 @@ KINDS = {
     "Flatten": Kind(flatten),
     "Reshape": Kind(
         reshape,
-        refused={3: "the old permute flag", 6: "a shape expression"},
+        inputs=ANY,
+        refused={3: "the old permute flag"},
         check=_check_reshape,
         integers=(0, 1, 2, 11),
     ),
+    "Squeeze": Kind(squeeze, integers=(0, 1, 2, 11), lists=[3]),
+    "ExpandDims": Kind(expand_dims, refused=dict.fromkeys((0, 1, 2, 11), "an old flag for an axis"), lists=[3]),
     "Permute": Kind(permute, choices={0: range(24)}),
     "ShuffleChannel": Kind(shuffle_channel, integers=(0, 1)),
     "PixelShuffle": Kind(pixel_shuffle, choices={1: range(2)}, integers=[0]),

@@ -14,7 +14,7 @@ Layout = Mapping[int, Sequence[Stored]]
 Arrays = dict[int, list[np.ndarray]]
 
 _FLOAT32, _TAGGED_FLOAT32, _FLOAT16, _BFLOAT16, _INT8 = 0, 0x0002C056, 0x01306B47, 0x01348B83, 0x000D4B38
-_WIDTHS = {_FLOAT32: 4, _TAGGED_FLOAT32: 4, _FLOAT16: 2, _BFLOAT16: 2}
+_WIDTHS = {_FLOAT32: 4, _TAGGED_FLOAT32: 4, _FLOAT16: 2, _BFLOAT16: 2, _INT8: 1}
 _TABLE_SIZE = 256  # any other flag: this many floats, then a byte for each value
 
 
@@ -29,7 +29,7 @@ def random_arrays(line: int, stored: Sequence[Stored]) -> list[np.ndarray]:
     """Seeded by the line, so that a layer's values do not depend on which outputs are asked for."""
     rng = np.random.default_rng(line)
     arrays = [rng.random(array.size, np.float32) for array in stored]
-    for values, (_, (low, high), _) in zip(arrays, stored):
+    for values, (_, (low, high), *_) in zip(arrays, stored):
         values *= high - low
         values += low
     return arrays
@@ -41,7 +41,7 @@ def _locate(file: BinaryIO, path: Path, layout: Layout, whole: bool) -> dict[int
     places: dict[int, list[tuple[int, int, int]]] = {line: [] for line in layout}
     offset, last_flag, guessed = 0, _FLOAT32, False
     for line, arrays in layout.items():
-        for size, _, flagged in arrays:
+        for size, _, flagged, codes in arrays:
             if flagged:
                 if offset + 4 <= length:
                     file.seek(offset)
@@ -50,8 +50,10 @@ def _locate(file: BinaryIO, path: Path, layout: Layout, whole: bool) -> dict[int
                     guessed = True
                 offset += 4
             flag = last_flag if flagged else _FLOAT32
-            if flag == _INT8:
-                raise ModelError(f"{path} holds int8 weights for the layer on line {line}; int8 is not supported")
+            if flag == _INT8 and not codes and offset <= length:
+                raise ModelError(
+                    f"{path} holds int8 weights for the layer on line {line}, which has no scales for them"
+                )
             places[line].append((offset, flag, size))
             payload = size * _WIDTHS[flag] if flag in _WIDTHS else 4 * _TABLE_SIZE + size
             offset += payload + -payload % 4
@@ -69,6 +71,6 @@ def _decode(file: BinaryIO, offset: int, flag: int, size: int) -> np.ndarray:
     if flag == _BFLOAT16:
         return (np.fromfile(file, "<u2", size).astype(np.uint32) << 16).view(np.float32)
     if flag in _WIDTHS:
-        return np.fromfile(file, "<f4", size)
+        return np.fromfile(file, np.int8 if flag == _INT8 else "<f4", size)
     table = np.fromfile(file, "<f4", _TABLE_SIZE)
     return table[np.fromfile(file, np.uint8, size)]

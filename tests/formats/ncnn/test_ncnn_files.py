@@ -67,7 +67,7 @@ def test_a_bin_of_the_wrong_length_is_refused_with_both_sizes(tmp_path, length):
         load(write_net(tmp_path, *DENSE, weights=(WEIGHTS * 2)[:length]))
 
 
-def test_int8_weights_are_refused(tmp_path):
+def test_int8_weights_without_scales_are_refused(tmp_path):
     with pytest.raises(ModelError, match="int8 weights for the layer on line 4"):
         load(write_net(tmp_path, *DENSE, weights=(0x000D4B38).to_bytes(4, "little") + bytes(8)))
 
@@ -75,8 +75,8 @@ def test_int8_weights_are_refused(tmp_path):
 def test_one_error_lists_everything_unsupported(tmp_path):
     lines = [
         "Convolution c 1 1 x a 0=1 1=1 6=1 8=2 19=1",
-        "Gemm g 1 1 a b",
-        'Reshape r 1 1 b c 6="0w, -1" 12=0',
+        "Gemm g 1 1 a b 5=1 8=1 9=1 18=2",
+        'Reshape r 1 1 b c 6="0w,what" 12=0',
         "UnaryOp u 1 1 c d 0=99",
         "Softmax s 1 1 d e 0=1",
         "Crop k 2 1 e e f 0=-233",
@@ -84,8 +84,8 @@ def test_one_error_lists_everything_unsupported(tmp_path):
     ]
     with pytest.raises(ModelError) as error:
         load(write_net(tmp_path, *lines, weights=b""))
-    assert "".join(re.findall(r"line (\d)", str(error.value))) == "334556789"
-    assert all(part in str(error.value) for part in ["int8", "id 19", "Gemm 'g'", "id 6", "id 12", "outdated"])
+    assert "".join(re.findall(r"line (\d)", str(error.value))) == "34556789"
+    assert all(part in str(error.value) for part in ["quantisation", "id 19", "Gemm 'g'", "id 6", "id 12", "outdated"])
 
 
 def test_blobs_before_a_detection_layer_can_be_asked_for(tmp_path):
