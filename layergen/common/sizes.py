@@ -1,0 +1,274 @@
+"""Sizes that are known only at run time, as polynomials in open axes, quotients and maxima.
+
+A `Size` stands wherever an `int` does, and never passes for its typical value. `==` means "at every size", and
+`<` answers only if it can for all. Whatever needs one number, such as `range` or `float`, raises `TiedError`.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import product
+from math import gcd, prod
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from layergen.errors import SpecError
+
+if TYPE_CHECKING:  # so that shapes stay tuples of int
+    Whole = int
+else:
+    Whole = object
+Bounds = tuple[int, int]
+
+
+class TiedError(SpecError):
+    """Something needs to know a size that is open."""
+
+
+@dataclass(frozen=True)
+class OpenAxis:
+    name: str
+    typical: int
+    most: int
+
+    @property
+    def bounds(self) -> Bounds:
+        return 1, self.most
+
+    def at(self, axes: Mapping[str, int]) -> int:
+        return axes.get(self.name, self.typical)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Quotient:
+    """Rounded down. The divisor is positive at every size that is run."""
+
+    dividend: int
+    divisor: int
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        ends = [a // max(1, b) for a, b in product(bounds(self.dividend), bounds(self.divisor))]
+        return min(ends), max(ends)
+
+    def at(self, axes: Mapping[str, int]) -> int:
+        return at(self.dividend, axes) // max(1, at(self.divisor, axes))
+
+    def __str__(self) -> str:
+        return f"({_grouped(self.dividend)} // {_grouped(self.divisor)})"
+
+
+@dataclass(frozen=True)
+class Maximum:
+    left: int
+    right: int
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        low, high = map(max, bounds(self.left), bounds(self.right))
+        return low, high
+
+    def at(self, axes: Mapping[str, int]) -> int:
+        return max(at(self.left, axes), at(self.right, axes))
+
+    def __str__(self) -> str:
+        return f"max({self.left}, {self.right})"
+
+
+Factor = OpenAxis | Quotient | Maximum
+Product = tuple[Factor, ...]  # sorted by their text
+Terms = dict[Product, int]
+
+
+class Size(Whole):
+    """A sum of products with whole coefficients, in one form for each. A result that is constant is a plain `int`."""
+
+    __array_ufunc__ = None  # NumPy's integers then defer to it
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = dict(sorted(terms.items(), key=lambda term: _rank(term[0]), reverse=True))
+        self.typical = at(self, {})
+        self._hash = hash(tuple(self.terms.items()))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Size, (self.terms,)
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        ends = [reduce(_times, (factor.bounds for factor in own), (n, n)) for own, n in self.terms.items()]
+        low, high = map(sum, zip(*ends))
+        return low, high
+
+    @cached_property
+    def _text(self) -> str:
+        parts = (" * ".join([str(n)] * (n != 1 or not own) + list(map(str, own))) for own, n in self.terms.items())
+        return " + ".join(parts).replace("+ -", "- ").replace("- 1 * ", "- ")
+
+    def __repr__(self) -> str:
+        return self._text
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Size) and self._hash == other._hash and self.terms == other.terms
+
+    def __ge__(self, other: int) -> bool:
+        low, high = bounds(self - other)
+        if low < 0 <= high:
+            raise TiedError(f"it depends on how {self} compares with {other}")
+        return low >= 0
+
+    def __gt__(self, other: int) -> bool:
+        return self >= other + 1
+
+    def __le__(self, other: int) -> bool:
+        return not self > other
+
+    def __lt__(self, other: int) -> bool:
+        return not self >= other
+
+    def __add__(self, other: int) -> int:
+        terms = Counter(self.terms)
+        terms.update(self._terms_of(other))
+        return _sum(terms)
+
+    def __mul__(self, other: int) -> int:
+        terms: Counter[Product] = Counter()
+        for (left, m), (right, n) in product(self.terms.items(), self._terms_of(other).items()):
+            terms[tuple(sorted(left + right, key=str))] += m * n
+        return _sum(terms)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> int:
+        return self * -1
+
+    def __sub__(self, other: int) -> int:
+        return self + -other
+
+    def __rsub__(self, other: int) -> int:
+        return -self + other
+
+    def __floordiv__(self, other: int) -> int:
+        if isinstance(other, Size):
+            return _exact_quotient(self, other) or _factor(Quotient(self, other))
+        divisor = self._terms_of(other)[()]
+        return -self // -divisor if divisor < 0 else _quotient(self, divisor)
+
+    def __rfloordiv__(self, other: int) -> int:
+        return other and _factor(Quotient(self._terms_of(other)[()], self))
+
+    def __mod__(self, other: int) -> int:
+        return self - self // other * other
+
+    def __rmod__(self, other: int) -> int:
+        return other - other // self * self
+
+    def _tied(self, *_: object) -> NoReturn:
+        raise TiedError(f"it needs the value of {self}")
+
+    __index__ = __int__ = __float__ = __truediv__ = __rtruediv__ = _tied
+
+    def _terms_of(self, other: object) -> Terms:
+        if isinstance(other, Size):
+            return other.terms
+        return {(): int(other)} if isinstance(other, Integral) else self._tied()
+
+
+def open_size(name: str, typical: int, most: int) -> int:
+    return _factor(OpenAxis(name, typical, most))
+
+
+def is_open(*sizes: int) -> bool:
+    return any(isinstance(size, Size) for size in sizes)
+
+
+def typical(size: int) -> int:
+    """What costs are estimated at."""
+    return size.typical if isinstance(size, Size) else size
+
+
+def at(size: int, axes: Mapping[str, int]) -> int:
+    """Its value when the open axes have these sizes, or else their typical ones."""
+    if not isinstance(size, Size):
+        return size
+    return sum(n * prod(factor.at(axes) for factor in own) for own, n in size.terms.items())
+
+
+def bounds(size: int) -> Bounds:
+    """No size takes it outside them, but they need not be reached."""
+    return size.bounds if isinstance(size, Size) else (size, size)
+
+
+def greater(left: int, right: int) -> int:
+    low, high = bounds(left - right)
+    return left if low >= 0 else right if high <= 0 else _factor(Maximum(*sorted((left, right), key=str)))
+
+
+def lesser(left: int, right: int) -> int:
+    return -greater(-left, -right)
+
+
+def factors(size: int) -> Iterator[Factor]:
+    if isinstance(size, Size):
+        yield from dict.fromkeys(factor for own in size.terms for factor in own)
+
+
+def _sum(terms: Mapping[Product, int]) -> int:
+    kept = {own: n for own, n in terms.items() if n}
+    return Size(kept) if any(kept) else kept.get((), 0)
+
+
+def _factor(factor: Factor) -> int:
+    low, high = factor.bounds
+    return low if low == high else Size({(factor,): 1})
+
+
+def _rank(own: Product) -> tuple[int, list[str]]:
+    """An order that multiplying both sides keeps, as long division needs."""
+    return len(own), list(map(str, own))
+
+
+def _times(left: Bounds, right: Bounds) -> Bounds:
+    ends = [a * b for a, b in product(left, right)]
+    return min(ends), max(ends)
+
+
+def _grouped(size: int) -> str:
+    return f"({size})" if " " in str(size) else str(size)
+
+
+def _quotient(dividend: Size, divisor: int) -> int:
+    """Whole multiples move outside, and nested quotients become one, so that equal sizes come out alike."""
+    whole = _sum({own: n // divisor for own, n in dividend.terms.items() if n % divisor == 0 or not own})
+    rest = dividend - whole * divisor
+    if not isinstance(rest, Size):
+        return whole
+    varying, shift = {own: n for own, n in rest.terms.items() if own}, rest.terms.get((), 0)
+    if next(iter(varying.values())) < 0:
+        return whole - (divisor - 1 - rest) // divisor
+    if (common := gcd(divisor, *varying.values())) > 1:
+        return whole + (Size({own: n // common for own, n in varying.items()}) + shift // common) // (divisor // common)
+    match list(varying.items()):
+        case [((Quotient(inner, by),), 1)] if not is_open(by):
+            return whole + (inner + shift * by) // (by * divisor)
+    return whole + _factor(Quotient(rest, divisor))
+
+
+def _exact_quotient(dividend: int, divisor: Size) -> int | None:
+    """By long division, if it leaves nothing."""
+    (lead, lead_count), quotient = next(iter(divisor.terms.items())), 0
+    while isinstance(dividend, Size):
+        own, count = next(iter(dividend.terms.items()))
+        if count % lead_count or Counter(lead) - Counter(own):
+            return None
+        term = _sum({tuple((Counter(own) - Counter(lead)).elements()): count // lead_count})
+        quotient, dividend = quotient + term, dividend - term * divisor
+    return None if dividend else quotient
