@@ -14,6 +14,7 @@ from layergen.passes.nesting import nest_concatenations
 from layergen.passes.normalization import fuse_normalizations
 from layergen.passes.padding import fold_padding
 from layergen.passes.raising import raise_quantizations
+from layergen.passes.requantizing import simplify_requantizations
 from layergen.passes.whole_windows import reduce_whole_windows
 
 
@@ -21,7 +22,7 @@ def optimize(graph: Graph) -> Graph:
     editor = Editor(simplify_movement(graph.pruned()))
     fold_padding(editor)
     reduce_whole_windows(editor)
-    if is_quantized(graph):
+    if quantized := is_quantized(graph):
         raise_quantizations(editor)
         editor = Editor(simplify_movement(keep_bytes(editor.finish())))
         raise_quantizations(editor)
@@ -41,4 +42,5 @@ def optimize(graph: Graph) -> Graph:
     fuse_attention(editor)
     fuse_normalizations(editor)
     nest_concatenations(editor)
-    return simplify_movement(editor.finish())
+    graph = simplify_movement(editor.finish())
+    return simplify_requantizations(graph) if quantized else graph

@@ -73,8 +73,17 @@ def test_random_graphs_keep_their_values(first):
 def test_random_graphs_cover_every_operation():
     seen = {type(node.op).__name__ for seed in range(60) for node in random_graph(seed).nodes}
     classes = {name: value for name, value in vars(ops).items() if isinstance(value, type) and value is not ops.Op}
-    made_by_passes = {"Attention", "Normalize", "IntegerConv"}
-    assert seen | made_by_passes >= {name for name, value in classes.items() if issubclass(value, ops.Op)}
+    made_by_passes = {"Attention", "Normalize"}
+    on_integers_or_states = {
+        "IntegerConv",
+        "Gather",
+        "GridSample",
+        "TopK",
+        "Recurrent",
+    }  # which have tests of their own
+    assert seen | made_by_passes | on_integers_or_states >= {
+        name for name, value in classes.items() if issubclass(value, ops.Op)
+    }
 
 
 def test_a_lone_convolution_keeps_its_constants():
