@@ -12,7 +12,7 @@ from layergen.quantization.calibration import calibrate
 from layergen.quantization.choice import choose
 from layergen.quantization.model import QuantizedModel
 
-TOLERANCE = 0.03
+TOLERANCE = 0.1
 
 
 def quantize(

@@ -23,7 +23,7 @@ from layergen.quantization.progress import counting
 from layergen.quantization.samples import Sample, checked
 from layergen.quantization.survey import Survey
 
-WORK_PER_COMPILED_NODE = 10**9  # what NumPy gets through while one node is compiled
+WORK_PER_COMPILED_NODE = 4 * 10**9  # what NumPy gets through while one node is compiled
 
 
 class Statistics(NamedTuple):

@@ -11,10 +11,12 @@ from layergen import ops
 from layergen.graph import Node, Tensor
 from layergen.graph.core import evaluate
 from layergen.quantization.calibration import Calibration, values_in
-from layergen.quantization.scales import Grid, Rounded, best_grid, rounded
+from layergen.quantization.scales import Grid, Rounded, grids_for, rounded
 from layergen.quantization.survey import Key
 
 SLIGHT = 0.002  # of the model's weights
+FINE = 0.015  # an error that is not worth a scale for each channel
+QUIET = 0.02  # of the mean square of all channels
 
 
 class Scheme(NamedTuple):
@@ -44,20 +46,21 @@ def choose(calibration: Calibration, tolerance: float) -> tuple[Scheme, list[Lay
         seen = statistics[owner, side]
         if not np.isfinite([seen.low, seen.high]).all():
             continue
-        grid = best_grid(seen, [(layer, statistics[survey.layers[layer]]) for layer in group.layers])
-        if side == "output" and (image := values[group.tensors[0]]).shape[2:] != (1, 1):
-            stored = (grid.codes(image) - grid.zero_point) * grid.scale[:, None, None]
-            if _relative_error(stored, image) <= tolerance:
-                scheme.results[owner] = grid
-        for layer in group.layers:
-            key, weights = survey.layers[layer], layer.inputs[1].size
-            integer = rounded(layer, grid, statistics[key])
-            error = _error(layer, integer, values)
+        for grid in grids_for(seen, [(layer, statistics[survey.layers[layer]]) for layer in group.layers]):
+            integers = [rounded(layer, grid, statistics[survey.layers[layer]]) for layer in group.layers]
+            errors = [_error(layer, integer, values) for layer, integer in zip(group.layers, integers)]
+            worst = max(errors) if errors else _storing_error(values[group.tensors[0]], grid)
+            if worst <= min(FINE, tolerance):
+                break
+        if side == "output" and worst <= tolerance and group.tensors[0].shape[2:] != (1, 1):
+            scheme.results[owner] = grid
+        for layer, integer, error in zip(group.layers, integers, errors):
+            weights = layer.inputs[1].size
             slight = weights < SLIGHT * all_weights and _is_one_row(layer, sample)
             note = "too small to gain" if slight else "" if error <= tolerance else "too sensitive"
             reports[layer] = LayerReport(layer.label, weights, error, "16bit" if note else "int8", note)
             if not note:
-                scheme.layers[key] = integer
+                scheme.layers[survey.layers[layer]] = integer
     layers = [node for node in survey.graph.nodes if isinstance(node.op, ops.Conv)]
     return scheme, [reports.get(layer) or _left_alone(layer) for layer in layers]
 
@@ -77,10 +80,15 @@ def _error(layer: Node, integer: Rounded, values: Mapping[Tensor, np.ndarray]) -
     return _relative_error(result, values[layer.outputs[0]])
 
 
+def _storing_error(image: np.ndarray, grid: Grid) -> float:
+    return _relative_error((grid.codes(image) - grid.zero_point) * grid.scale[:, None, None], image)
+
+
 def _relative_error(actual: np.ndarray, exact: np.ndarray) -> float:
+    """Each channel counts alike, since later layers may magnify a quiet one; but a nearly dead one counts less."""
     with np.errstate(all="ignore"):
-        error, size = (np.square(each, dtype=np.float64).sum() for each in (np.subtract(actual, exact), exact))
-        return float(np.sqrt(error / size)) if error else 0.0
+        errors, sizes = (np.square(each, dtype=np.float64).mean((0, 2, 3)) for each in (actual - exact, exact))
+        return float(np.sqrt(np.mean(errors / (sizes + QUIET * sizes.mean())))) if errors.any() else 0.0
 
 
 def _left_alone(layer: Node) -> LayerReport:

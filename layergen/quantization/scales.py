@@ -9,9 +9,11 @@ from layergen import ops
 from layergen.graph import Node
 from layergen.quantization.calibration import Statistics
 
-# How far each channel's range follows its own values: 0 is not at all. Short of 1, it leaves room for unseen ones.
-SMOOTHINGS = 0.5, 0.75
-NARROWEST = 1 / 256  # of the tensor's range: what a channel counts as if the samples left it dead
+# How far each channel's range follows its own values: 0 is not at all, and 1 is in full.
+SMOOTHINGS = 0.5, 0.75, 1
+NARROWEST = 1 / 32  # of the tensor's range: what a channel counts as if the samples left it dead
+# A channel's range is this many times what was seen, or more where few values were: other images excite other channels.
+LEAST_ROOM, ROOM_OF_ONE_VALUE = 2, 250
 WORTHWHILE = 0.6  # of the noise under one scale, since scales by channel cost a load
 SMALLEST_SCALE = 1e-30
 
@@ -41,19 +43,24 @@ class Rounded(NamedTuple):
         return op, self.correction + (layer.inputs[2].data if layer.op.has_bias else 0)
 
 
-def best_grid(seen: Statistics, readers: Sequence[tuple[Node, Statistics]]) -> Grid:
-    """A scale for each channel spares the quiet ones, but roughens the weights that take those scales in."""
+def grids_for(seen: Statistics, readers: Sequence[tuple[Node, Statistics]]) -> list[Grid]:
+    """One of a single scale, and then one with a scale for each channel if that is much less noisy.
+
+    That spares the quiet channels, but roughens the weights that take their scales in.
+    """
     plain = _grid(seen, 0)
     grids = [_grid(seen, smoothing) for smoothing in SMOOTHINGS if len(seen.low) > 1]
     with np.errstate(all="ignore"):
         gains = np.nan_to_num([np.mean(_noises(grid, readers) / _noises(plain, readers)) for grid in grids], nan=1)
-    return grids[gains.argmin()] if grids and gains.min() < WORTHWHILE else plain
+    return [plain, grids[gains.argmin()]] if grids and gains.min() < WORTHWHILE else [plain]
 
 
 def _grid(seen: Statistics, smoothing: float) -> Grid:
+    room = max(LEAST_ROOM, ROOM_OF_ONE_VALUE / seen.size**0.5)
+
     def reach(extremes: np.ndarray) -> np.ndarray:
         most = max(float(extremes.max()), 0)
-        shares = np.maximum(extremes / most, NARROWEST) if most and smoothing else np.ones(1)
+        shares = np.clip(room * extremes / most, NARROWEST, 1) if most and smoothing else np.ones(1)
         return most * shares.astype(np.float64) ** smoothing
 
     below, above, zero_points = reach(-seen.low), reach(seen.high), np.arange(256)[:, None]
