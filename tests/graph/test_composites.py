@@ -75,7 +75,7 @@ def test_interpolation():
     assert resizing.nearest(0, 4, [-1, 2, 9]).apply(x).tolist() == [0, 16, 48]
     assert resizing.linear(0, 4, [-1, 0.25, 2.5, 3.5]).apply(x).tolist() == [0, 2, 32, 48]
     assert resizing.cubic(0, 4, [1, 1.5]).apply(x).tolist() == [8, 9.75]
-    assert resizing.cubic(0, 4, [0.5], -0.5, exclude_outside=True).apply(x) == pytest.approx(56 / 17)
+    assert resizing.filtered(0, 4, [0.5], -0.5, exclude_outside=True).apply(x) == pytest.approx(56 / 17)
     assert resizing.adaptive_average(0, 4, 3).apply(x).tolist() == [4, 12, 32]
 
 

@@ -1,5 +1,6 @@
 """Selection, gathers and grid sampling, between guard pages and on positions that make no sense."""
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -89,3 +90,10 @@ def test_batches(make):
     for rewritten in batching.repeated(graph, graph.inputs, 3), batching.rebatched(graph, graph.inputs, 6):
         for result, expected in zip(rewritten.evaluate(inputs), larger.evaluate(inputs), strict=True):
             np.testing.assert_array_equal(result, expected, strict=True)
+
+
+@pytest.mark.parametrize(("make", "name"), [(selections, "y3"), (gathers, "y0"), (samplers, "y3")])
+def test_a_step_alone(make, name):
+    """Its functions then have no prefix."""
+    graph = make()
+    check(replace(graph, outputs={name: graph.outputs[name]}).pruned())
