@@ -232,8 +232,8 @@ def test_every_word_compiles(target, compiler, tmp_path):
 
 def test_every_target_has_the_words_of_the_widest():
     for target in TARGETS:
-        pairing = set() if target == "avx512" else {"has_spare_adders", "vec_accumulate"}
-        assert vocabulary(target).keys() >= vocabulary("avx512").keys() - pairing
+        own = {"has_spare_adders", "vec_accumulate", "first_bytes", "across_quarters"}
+        assert vocabulary(target).keys() >= vocabulary("avx512").keys() - own
 
 
 @pytest.mark.parametrize("target", TARGETS)

@@ -44,7 +44,7 @@ def test_activations_reach_their_limits(target):
 
 
 @every_layout
-@pytest.mark.parametrize("algorithm", ["direct", "winograd", "columns", "paired", "tapwise", "sliding"])
+@pytest.mark.parametrize("algorithm", ["direct", "winograd", "columns", "paired", "tapwise", "inner", "sliding"])
 def test_weights_that_are_not_finite(algorithm, layout):
     seed = int(layout == "NHWC")
     graph = random_layers(algorithm, seed, 6 if algorithm == "sliding" else 2)

@@ -106,6 +106,8 @@ def add_layer(builder, rng, algorithm, *, plain=False):
     if algorithm == "paired":
         window = random_window(rng, kernels=(1,), strides=(1, 1, 2), dilations=(1,))
         groups, inputs, outputs = 1, rng.choice([48, 49, 64, 95, 130]), rng.choice([17, 32, 48, 65, 112])
+    elif algorithm == "inner":
+        window, inputs, outputs = random_window(rng), rng.choice([8, 17, 64, 700]), rng.choice([1, 2, 3, 3, 5])
     elif algorithm == "columns":
         window = Window(random_axis(rng, (2, 3, 3, 5, 7), (1,), (1,)), random_axis(rng))
         inputs = inputs if outputs <= 16 else min(inputs, 16)

@@ -95,8 +95,9 @@ def window_title(name: str, window: Window) -> str:
 
 def likely_packed_bytes(op: Conv, weight_floats: int, precision: str) -> int:
     """Before any schedule is chosen."""
-    dtype = DType.FLOAT32 if precision == "float32" else DType.INT16
-    dtype = DType.INT8 if isinstance(op, IntegerConv) else dtype
+    if isinstance(op, IntegerConv) and op.window.taps == 1:
+        return weight_floats
+    dtype = DType.FLOAT32 if precision == "float32" and not isinstance(op, IntegerConv) else DType.INT16
     return dtype.size * weight_floats * (WINOGRAD_GROWTH if op.window.taps > 1 else 1)
 
 

@@ -284,6 +284,8 @@ class Direct(ConvSchedule):
         if self.along == "pixels" and block_pixels < SHORT_RUN:
             cycles += SHORT_RUN_CYCLES * target.vectors(self.epilogue.result.size)
         passes = max(blocks, min(self.problem.threads, self.units) // self.parts)
+        if FLOAT * self.depth * self.panels[0].width > target.cpu.l2:  # then each tile fetches it again
+            passes = blocks * self.block_tiles
         return self.with_weight_traffic(cycles, passes, self.packed_bytes / self.parts + block_bytes)
 
     def _next_block(self, view: View) -> int:

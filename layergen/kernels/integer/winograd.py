@@ -23,6 +23,7 @@ SIDE, POINTS = 4, 36  # of a patch of outputs, and of its transform
 BLOCK_TILES = 1, 2, 4, 8
 BLOCK_SHARE = 3 / 4  # of L2, for a block's transforms
 INPUT_CYCLES, OUTPUT_CYCLES, CROSS_CYCLES = 150, 110, 3  # for a vector of a patch, or a row; in multiply-adds
+CROWDING = 1.5  # a second pass finds the weights as if they were this much larger, measured on VGG
 TILE_CYCLES, BLOCK_CYCLES = 8, 200
 
 
@@ -143,7 +144,9 @@ class IntegerWinograd(IntegerSchedule):
         cycles = (
             cycles * busiest_part(self.all_panels, self.parts) + self.parts * runs * run * inputs * target.fma_cycles
         )
-        return self.with_weight_traffic(cycles, round(blocks), self.packed_bytes / self.parts + self.transformed_bytes)
+        return self.with_weight_traffic(
+            cycles, round(blocks), CROWDING * self.packed_bytes / self.parts + self.transformed_bytes
+        )
 
     def dimensions(self) -> dict[str, int]:
         return {

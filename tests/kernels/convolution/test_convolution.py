@@ -21,7 +21,7 @@ from window_cases import (
 from layergen.graph import Builder
 from layergen.ops import Axis, Window
 
-ALGORITHMS = ["direct", "winograd", "columns", "tapwise"]
+ALGORITHMS = ["direct", "winograd", "columns", "tapwise", "inner"]
 
 
 @every_target
