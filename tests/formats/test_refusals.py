@@ -109,11 +109,11 @@ def test_no_advice_where_the_shorter_model_is_refused_too(tmp_path):
 
 def test_ncnn_advice_stops_where_weights_cannot_be_found(tmp_path):
     lines = ["Input in 0 1 x 0=4", "ReLU relu 1 1 x r", "Split split 1 2 r a t0"]
-    lines += [f"Gemm gemm{i} 1 1 t{i} t{i + 1}" for i in range(30)]
+    lines += [f"Embed embed{i} 1 1 t{i} t{i + 1}" for i in range(30)]
     lines += ["Bias bias 1 1 a b 0=4", "BinaryOp sum 2 1 b t30 y"]
     path = ncnn_files.write_net(tmp_path, *lines, weights=bytes(64))
     message = refusal(lg.load, path)
-    assert "Gemm 'gemm0': this type of layer is not supported (30 like this in all)" in message
+    assert "Embed 'embed0': this type of layer is not supported (30 like this in all)" in message
     assert advised(message) == ["a", "t0"]
     assert evaluate(lg.load(path, outputs=["a", "t0"]), np.float32([[-1, 0, 1, 2]]))[1].tolist() == [[0, 0, 1, 2]]
 

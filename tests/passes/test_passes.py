@@ -70,6 +70,17 @@ def test_random_graphs_keep_their_values(first):
         assert_equivalent(graph, optimize(graph), arrays)
 
 
+def test_growing_concatenations_nest():
+    builder = Builder()
+    parts = [builder.input("x", (1, 2, 3, 3))]
+    for _ in range(4):
+        parts.append(builder.conv(builder.concat(parts, 1), np.ones((2, 2 * len(parts), 1, 1)), None, ops.Window()))
+    graph = builder.finish({"y": builder.concat(parts, 1)})
+    nested, x = optimize(graph), np.arange(18).reshape(1, 2, 3, 3)
+    assert [len(node.inputs) for node in nested.nodes if isinstance(node.op, ops.Concat)] == [2] * 4
+    assert nested.evaluate([x])[0].tolist() == graph.evaluate([x])[0].tolist()
+
+
 def test_random_graphs_cover_every_operation():
     seen = {type(node.op).__name__ for seed in range(60) for node in random_graph(seed).nodes}
     classes = {name: value for name, value in vars(ops).items() if isinstance(value, type) and value is not ops.Op}

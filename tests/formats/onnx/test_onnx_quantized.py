@@ -159,11 +159,16 @@ def test_fused_operators():
         node("FusedGemm", "f dense", "y0", activation="LeakyRelu", activation_alpha=0.2, **contrib),
         node("BiasGelu", "f row", "g", **contrib),
         node("QuickGelu", "g", "y1", **contrib),
+        node("Reshape", "x tokens", "t"),
+        node("SkipLayerNormalization", "t t row row row", "n _ _ total", epsilon=1e-5, **contrib),
+        node("FastGelu", "total row", "fast", **contrib),
+        node("FusedMatMul", "n fast", "y3", alpha=0.5, transB=1, **contrib),
         node("DynamicQuantizeMatMul", "x codes scales zeros row", "y2", **contrib),
     ]
     codes = np.random.default_rng(0).integers(0, 256, (2, 16, 16), np.uint8)
     constants = {"w": noise(3, 3, 1, 1), "b": noise(3), "dense": noise(16, 4), "row": noise(16)}
-    proto = typed_model(nodes, X, "y0 y1 y2", codes=codes[0], zeros=codes[1, 0], scales=abs(noise(16)), **constants)
+    constants |= {"tokens": [6, 16, 16], "codes": codes[0], "zeros": codes[1, 0], "scales": abs(noise(16))}
+    proto = typed_model(nodes, X, "y0 y1 y2 y3", **constants)
     assert_close(evaluate(lg.load(proto), X), run_onnxruntime(proto, X))
 
 

@@ -1,6 +1,5 @@
 """Normalisation layers. `stash_type` asks for at least float32, which is what they get."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -32,7 +31,7 @@ def batch_norm(
 ) -> Tensor:
     scale, bias = _per_channel(scope, x, scale), _per_channel(scope, x, bias)
     if training_mode or (scope.opset < 14 and len(scope.node.outputs) > 1):  # then, extra outputs were its only sign
-        standard, _, _ = standardized(scope, x, [0, *range(2, len(x.shape))], epsilon)
+        standard, _, _ = composites.standardized(scope, x, [0, *range(2, len(x.shape))], epsilon)
         return scope.map(X * Y + Z, standard, scale, bias)
     centre, spread = _per_channel(scope, x, mean), _per_channel(scope, x, variance)
     gain = scope.map(X / call("sqrt", Y + epsilon), scale, spread)
@@ -41,7 +40,7 @@ def batch_norm(
 
 @converts("InstanceNormalization")
 def instance_norm(scope: Scope, x: Tensor, scale: Tensor, bias: Tensor, /, *, epsilon: float = 1e-5) -> Tensor:
-    standard, _, _ = standardized(scope, x, range(2, len(x.shape)), epsilon)
+    standard, _, _ = composites.standardized(scope, x, range(2, len(x.shape)), epsilon)
     return scope.map(X * Y + Z, standard, _per_channel(scope, x, scale), _per_channel(scope, x, bias))
 
 
@@ -60,7 +59,7 @@ def group_norm(
     if len(x.shape) < 2 or num_groups < 1 or x.shape[1] % num_groups:
         raise SpecError(f"num_groups is {num_groups}; expected a divisor of the channels of shape {x.shape}")
     groups = scope.reshape(x, (x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]))
-    standard, _, _ = standardized(scope, groups, range(2, len(groups.shape)), epsilon)
+    standard, _, _ = composites.standardized(scope, groups, range(2, len(groups.shape)), epsilon)
     if scope.opset < 21 and scale.size == num_groups:  # then they were given per group
         scope.reserve(x.shape[1:2])
         scale, bias = (np.repeat(values, groups.shape[2]) for values in (scale, bias))
@@ -80,7 +79,7 @@ def layer_norm(
     epsilon: float = 1e-5,
     stash_type: Stash = 1,
 ) -> tuple[Tensor, ...]:
-    standard, mean, inverse_deviation = standardized(scope, x, _from_axis(x, axis), epsilon)
+    standard, mean, inverse_deviation = composites.standardized(scope, x, _from_axis(x, axis), epsilon)
     result = scope.map(X * Y, standard, scale) if bias is None else scope.map(X * Y + Z, standard, scale, bias)
     return result, mean, inverse_deviation
 
@@ -89,7 +88,7 @@ def layer_norm(
 def rms_norm(
     scope: Scope, x: Tensor, scale: Tensor, /, *, axis: int = -1, epsilon: float = 1e-5, stash_type: Stash = 1
 ) -> Tensor:
-    return scope.map(X * Y * Z, x, _inverse_rms(scope, x, _from_axis(x, axis), epsilon), scale)
+    return scope.map(X * Y * Z, x, composites.inverse_rms(scope, x, _from_axis(x, axis), epsilon), scale)
 
 
 @converts("MeanVarianceNormalization")
@@ -124,15 +123,3 @@ def _per_channel(scope: Scope, x: Tensor, values: Tensor) -> Tensor:
     if len(x.shape) < 2 or values.shape != x.shape[1:2]:
         raise SpecError(f"a parameter's shape is {values.shape}; expected a value for each channel of {x.shape}")
     return scope.reshape(values, (1, *values.shape, *[1] * (len(x.shape) - 2)))
-
-
-def _inverse_rms(scope: Scope, x: Tensor, axes: Sequence[int], epsilon: float) -> Tensor:
-    return scope.map(1 / call("sqrt", X + epsilon), scope.reduce("mean", scope.map(X * X, x), axes))
-
-
-def standardized(scope: Scope, x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
-    """`x` with mean 0 and variance 1 over `axes`, then the mean and the inverse of the deviation that it had."""
-    mean = scope.reduce("mean", x, axes)
-    centred = scope.map(X - Y, x, mean)
-    inverse_deviation = _inverse_rms(scope, centred, axes, epsilon)
-    return scope.map(X * Y, centred, inverse_deviation), mean, inverse_deviation

@@ -7,7 +7,7 @@ import numpy as np
 
 from layergen.errors import SpecError
 from layergen.formats.onnx.codes import codes_along
-from layergen.formats.onnx.operators import matrices, windows
+from layergen.formats.onnx.operators import matrices, shaping, windows
 from layergen.formats.onnx.scope import Scope, Value
 from layergen.graph import Tensor, composites
 from layergen.graph.quantized import rescale
@@ -57,7 +57,8 @@ def gemm(
     transB: int = 0,
 ) -> Value:
     def turned(x: Value) -> Value:
-        return scope.transpose(x, (1, 0)) if isinstance(x, Tensor) else x.transpose()
+        axes = tuple(range(len(x.shape)))
+        return shaping.transpose(scope, x, perm=axes[:-2] + axes[-2:][::-1])
 
     product = scope.map(X * alpha, matmul(scope, turned(a) if transA else a, turned(b) if transB else b))
     return product if c is None or beta == 0 else scope.formula(X + Y * beta, product, c)

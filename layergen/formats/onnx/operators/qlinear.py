@@ -1,6 +1,5 @@
-"""What ONNX Runtime's quantiser and optimiser write in the com.microsoft domain."""
+"""What ONNX Runtime's quantiser writes in the com.microsoft domain."""
 
-from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -11,89 +10,16 @@ from layergen.formats.onnx.operators import arithmetic, shaping, weighted, windo
 from layergen.formats.onnx.operators.quantization import by_row, dequantize_linear, dynamic_quantize, matmul_integer
 from layergen.formats.onnx.operators.windows import AutoPad
 from layergen.formats.onnx.scope import Scope, Value
-from layergen.formats.onnx.signatures import Flag, Floats, Ints, converts
+from layergen.formats.onnx.signatures import Flag, Ints, converts
 from layergen.graph import Tensor, composites
-from layergen.ops import Expr, X, Y, Z, call, formulas
+from layergen.ops import X, Y, Z, call
 from layergen.ops.reduce import normalize_axis
 
 Zero = Value | None  # a zero point
-Activation = Literal["", "Relu", "Tanh", "Sigmoid", "LeakyRelu", "Clip", "HardSigmoid"]
-
-# With the number of parameters that each takes.
-ACTIVATIONS: dict[str, tuple[Callable[..., Expr], int]] = {
-    "": (lambda: X, 0),
-    "Relu": (lambda: call("relu", X), 0),
-    "Tanh": (lambda: call("tanh", X), 0),
-    "Sigmoid": (lambda: call("sigmoid", X), 0),
-    "LeakyRelu": (lambda slope: call("leaky_relu", X, slope), 1),
-    "Clip": (lambda low, high: call("clamp", X, low, high), 2),
-    "HardSigmoid": (formulas.hard_sigmoid, 2),
-}
 
 
 def _quantized(*names: str, scales: tuple[int | slice, ...]) -> Any:
     return converts(*(f"com.microsoft.{name}" for name in names), typed=True, check=scales_at(*scales))
-
-
-def _activated(scope: Scope, x: Value, activation: str, parameters: Floats) -> Value:
-    formula, count = ACTIVATIONS[activation]
-    if len(parameters) < count:
-        raise ModelError(f"activation_params is {parameters}; expected {count} numbers for {activation}")
-    return scope.formula(formula(*parameters[:count]), x)
-
-
-@converts("com.microsoft.FusedConv")
-def fused_conv(
-    scope: Scope,
-    x: Tensor,
-    weight: np.ndarray,
-    bias: np.ndarray | None = None,
-    addend: Value | None = None,
-    /,
-    *,
-    activation: Activation = "",
-    activation_params: Floats = (),
-    auto_pad: AutoPad = "NOTSET",
-    dilations: Ints = (),
-    group: int = 1,
-    kernel_shape: Ints = (),
-    pads: Ints = (),
-    strides: Ints = (),
-) -> Value:
-    window = {"auto_pad": auto_pad, "dilations": dilations, "group": group, "pads": pads, "strides": strides}
-    sums = weighted.conv(scope, x, weight, bias, **window)
-    total = sums if addend is None else scope.formula(X + Y, sums, addend)
-    return _activated(scope, total, activation, activation_params)
-
-
-@converts("com.microsoft.FusedGemm")
-def fused_gemm(
-    scope: Scope,
-    a: Value,
-    b: Value,
-    c: Value | None = None,
-    /,
-    *,
-    activation: Activation = "",
-    activation_alpha: float = 0.01,
-    activation_beta: float = 0.5,
-    alpha: float = 1.0,
-    beta: float = 1.0,
-    transA: Flag = 0,
-    transB: Flag = 0,
-) -> Value:
-    product = weighted.gemm(scope, a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
-    return _activated(scope, product, activation, (activation_alpha, activation_beta))
-
-
-@converts("com.microsoft.Gelu", "com.microsoft.BiasGelu")
-def gelu(scope: Scope, x: Value, bias: Value | None = None, /) -> Value:
-    return scope.formula(call("gelu", X), x if bias is None else scope.formula(X + Y, x, bias))
-
-
-@converts("com.microsoft.QuickGelu")
-def quick_gelu(scope: Scope, x: Tensor, /, *, alpha: float = 1.702) -> Tensor:
-    return arithmetic.swish(scope, x, alpha=alpha)
 
 
 @_quantized("QLinearAdd", "QLinearMul", scales=(1, 4, 6))
@@ -126,9 +52,8 @@ def unary(
     *,
     alpha: float = 0.01,
 ) -> Value:
-    activation = scope.node.operator.rpartition("QLinear")[2]
-    result = _activated(scope, decoded(scope, x, x_scale, x_zero), activation, (alpha,))
-    return encoded(scope, result, y_scale, y_zero, x.dtype)
+    expr = call("sigmoid", X) if scope.node.operator.endswith("Sigmoid") else call("leaky_relu", X, alpha)
+    return encoded(scope, scope.formula(expr, decoded(scope, x, x_scale, x_zero)), y_scale, y_zero, x.dtype)
 
 
 @_quantized("QLinearGlobalAveragePool", "QLinearReduceMean", scales=(1, 3))
