@@ -175,6 +175,10 @@ INLINE ivec bytes_dot(ivec a, ivec b, ivec sum, int fused)
     const int8x16_t x = (int8x16_t)((vec_bytes)a ^ 0x80), y = (int8x16_t)b;
     if (!fused)
         return ivec_add(sum, vpaddq_s32(vpaddlq_s16(vmull_s8(vget_low_s8(x), vget_low_s8(y))), vpaddlq_s16(vmull_high_s8(x, y))));
-    __asm__ volatile(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(x), "w"(y));
+#ifdef __ARM_FEATURE_DOTPROD
+    sum = vdotq_s32(sum, x, y);
+#else /* the directive lasts, so it allows all else that a compiler may use on such a CPU */
+    __asm__ volatile(".arch armv8.4-a+sve\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(x), "w"(y));
+#endif
     return sum;
 }

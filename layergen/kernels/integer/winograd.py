@@ -21,7 +21,7 @@ from layergen.kernels.integer.common import BYTE_VECTORS, IntegerSchedule
 
 SIDE, POINTS = 4, 36  # of a patch of outputs, and of its transform
 BLOCK_TILES = 1, 2, 4, 8
-BLOCK_SHARE = 3 / 4  # of L2, for a block's transforms
+BLOCK_SHARES = 3 / 4, 3  # of L2, for a block's transforms: at best, and where weights are larger still
 INPUT_CYCLES, OUTPUT_CYCLES, CROSS_CYCLES = 150, 110, 3  # for a vector of a patch, or a row; in multiply-adds
 CROWDING = 1.5  # a second pass finds the weights as if they were this much larger, measured on VGG
 TILE_CYCLES, BLOCK_CYCLES = 8, 200
@@ -48,6 +48,7 @@ class IntegerWinograd(IntegerSchedule):
     def _schedules(self) -> Iterator[IntegerWinograd]:
         problem, across = self.problem, self.target.vectors(self.group_outputs)
         rows = ceil_div(problem.band_rows or self.epilogue.result.shape[2], SIDE)
+        most = BLOCK_SHARES[self.packed_bytes > self.target.cpu.l3 / 4] * self.target.cpu.l2
         for sums in Int16Sums.forms(self.target, self.sums.terms):
             for tile in sums.largest_tiles(min(BYTE_VECTORS, across)):
                 tiled = replace(self, paired=sums.paired, vectors=tile.vectors)
@@ -56,7 +57,7 @@ class IntegerWinograd(IntegerSchedule):
                     for block in {even_size(patches, tiles * tile.mr) for tiles in BLOCK_TILES}:
                         mr = even_size(block, tile.mr)
                         schedule = replace(tiled, mr=mr, block=round_up(block, mr), parts=parts)
-                        if block == mr or schedule.transformed_bytes < BLOCK_SHARE * self.target.cpu.l2:
+                        if block == mr or schedule.transformed_bytes < most:
                             yield schedule
 
     @cached_property

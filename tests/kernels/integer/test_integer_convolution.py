@@ -1,6 +1,7 @@
 """Integer convolutions and max pooling of bytes are exact, with every algorithm and on every target."""
 
 import random
+import re
 
 import harness
 import numpy as np
@@ -68,10 +69,15 @@ def add_layer(builder, rng, algorithm, epilogue):
     return add_conv(builder, x, weight, window, groups, rng.choice([0, 128, 255, 77]), epilogue)
 
 
-def assert_exact(graph, algorithm, target, trials, seed=0, chained=False):
+def assert_exact(graph, algorithm, target, trials, seed=0, chained=False, older=False, **options):
+    """With `older`, the C acts as on a CPU that has neither dot products nor permutes of bytes."""
     program = planned(graph, algorithm, target, "NHWC", seed, chained)
     assert algorithm in {step.schedule.algorithm for step in program.plan.steps}
-    with harness.built(program, threads=(1, 3)) as run:
+    if older:
+        vars(program)["source"] = re.sub(
+            r'has_fused_dot\(\)|__builtin_cpu_supports\("avx512vbmi"\)', r"0 * \g<0>", program.source
+        )
+    with harness.built(program, threads=(1, 3), **options) as run:
         for inputs in trials:
             for outputs in run(inputs).values():
                 for (name, output), expected in zip(outputs.items(), graph.evaluate(inputs)):
@@ -120,6 +126,25 @@ def test_sums_are_exact_at_the_extremes(algorithm, target):
     assert [step.schedule.algorithm for step in program.plan.steps].count("integer_direct") == (3, 1)[
         "winograd" in algorithm
     ]
+
+
+@pytest.mark.parametrize("target", ["avx512", "avx2", "neon"])
+def test_older_cpus_under_clang(target):
+    builder, rng = Builder(), random.Random(target)
+    graph = builder.finish(
+        {name: add_layer(builder, rng, name, "table") for name in ("integer_direct", "integer_depthwise")}
+    )
+    assert_exact(graph, "integer_depthwise", target, [quarters(graph, 0)], older=True, compiler="clang")
+
+
+def test_algorithms_and_targets_round_alike():
+    builder, rng = Builder(), np.random.default_rng(0)
+    x, weight = builder.input("x", (1, 16, 150, 150), DType.UINT8), rng.integers(-127, 128, (16, 16, 3, 3))
+    line = builder.constant(rng.uniform(90, 160, 16)), builder.constant(rng.uniform(4e-4, 9e-4, 16))
+    op = ops.IntegerConv(SAME, epilogue=CODE, zero_point=120).bounded_by(weight)
+    graph = builder.finish({"y": builder.apply(op, x, builder.constant(weight, DType.INT8), *line, dtype=DType.UINT8)})
+    programs = planned(graph, "integer_winograd", NATIVE, "NHWC"), planned(graph, "integer_direct", "portable", "NHWC")
+    np.testing.assert_equal(*(harness.run(program, harness.random_inputs(graph)) for program in programs))
 
 
 @every_target
