@@ -90,6 +90,8 @@ def attention(step: Step) -> Tensor:
         composites.split_heads(builder, projected(index, sources[min(index, len(sources) - 1)]), heads)
         for index in range(3)
     )
+    if mask and len(mask.shape) > 4:
+        raise SpecError(f"the mask's shape is {mask.shape}; expected (batch, queries, keys), perhaps for each head")
     bias = mask and step.reshape(mask, (1,) * (4 - len(mask.shape)) + mask.shape[1:])
     attended = composites.attention(builder, query, key, value, layer.number(6, query.shape[3] ** -0.5), bias)
     return projected(3, composites.join_heads(builder, attended.result))
