@@ -18,6 +18,7 @@ POSITION_CYCLES = 3  # to convert one and check it
 @dataclass(frozen=True)
 class LookUp(NestSchedule[Gather]):
     algorithm = "look_up"
+    exact = True
 
     @classmethod
     def takes(cls, problem: Problem[Any]) -> bool:

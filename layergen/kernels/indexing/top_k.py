@@ -18,6 +18,8 @@ ENTRY_CYCLES, LEVEL_CYCLES = 25, 6  # for a value that enters the heap, and for 
 
 
 class Selection(NestSchedule[TopK]):
+    exact = True
+
     @classmethod
     def takes(cls, problem: Problem[Any]) -> bool:
         return [view.dtype for view in (*problem.inputs, *problem.outputs)] == [DType.FLOAT32, DType.INT32]

@@ -60,6 +60,7 @@ def test_selection_keeps_ties_in_order(target):
     for x in inputs:
         x[0].flat[rng.integers(0, x[0].size, 80)] = SPECIAL * 10
     inputs[0][1, :, 0], inputs[0][1, :, 1], inputs[1][1] = -np.inf, np.nan, np.arange(1001)
+    inputs[0][1, :, 2] *= 1e-42
     check(graph, inputs, exact=True, target=target)
 
 
