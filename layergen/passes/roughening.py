@@ -6,6 +6,8 @@ from layergen import ops
 from layergen.graph import Graph, Node
 from layergen.ops.expr import ROUGH, Expr
 
+STEADY = "add", "mul", "exact_fma", "max", "clamp", "to_byte"  # these may follow a rough form
+
 
 def roughen(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(map(_node, graph.nodes)))
@@ -21,6 +23,6 @@ def _node(node: Node) -> Node:
 
 
 def _formula(expr: Expr) -> Expr:
-    """Only sums, products and quantising may follow a rough form: others, such as log, can magnify its error."""
-    operands = tuple(map(_formula, expr.operands)) if expr.function in ("add", "mul", "to_byte") else expr.operands
+    """Other functions, such as floor or log, can magnify the error of a rough form."""
+    operands = tuple(map(_formula, expr.operands)) if expr.function in STEADY else expr.operands
     return Expr(ROUGH.get(expr.function, expr.function), operands, expr.value)
