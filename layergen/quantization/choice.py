@@ -10,20 +10,27 @@ import numpy as np
 from layergen import ops
 from layergen.graph import Node, Tensor
 from layergen.graph.core import evaluate
+from layergen.ops import Expr
 from layergen.quantization.calibration import Calibration, values_in
 from layergen.quantization.scales import Grid, Rounded, grids_for, rounded
 from layergen.quantization.survey import Key
+from layergen.quantization.tabulation import COSTLY, activated, grid_before
 
 SLIGHT = 0.002  # of the model's weights
 FINE = 0.015  # an error that is not worth a scale for each channel
+TABLE_ERROR = 0.03  # the most that a layer may have with a table for its activation
 QUIET = 0.02  # of the mean square of all channels
 
 
 class Scheme(NamedTuple):
-    """The layers in int8, and those of their results that are stored as bytes though no layer multiplies them."""
+    """The layers in int8, and further grids for some of them.
+
+    `results` are stored as bytes though no layer multiplies them, and `sums` are rounded to index a table.
+    """
 
     layers: dict[Key, Rounded]
     results: dict[Key, Grid]
+    sums: dict[Key, Grid]
 
 
 class LayerReport(NamedTuple):
@@ -41,7 +48,8 @@ def choose(calibration: Calibration, tolerance: float) -> tuple[Scheme, list[Lay
     tensors = [t for layer in survey.layers for t in (*layer.inputs, *layer.outputs) if t.data is None]
     values = values_in(survey.graph, list(dict.fromkeys(tensors)), sample)
     all_weights = sum(layer.inputs[1].size for layer in survey.layers)
-    scheme, reports = Scheme({}, {}), {}
+    scheme, reports = Scheme({}, {}, {}), {}
+    grids: dict[Tensor, Grid] = {}
     for (owner, side), group in survey.candidates().items():
         seen = statistics[owner, side]
         if not np.isfinite([seen.low, seen.high]).all():
@@ -49,9 +57,10 @@ def choose(calibration: Calibration, tolerance: float) -> tuple[Scheme, list[Lay
         for grid in grids_for(seen, [(layer, statistics[survey.layers[layer]]) for layer in group.layers]):
             integers = [rounded(layer, grid, statistics[survey.layers[layer]]) for layer in group.layers]
             errors = [_error(layer, integer, values) for layer, integer in zip(group.layers, integers)]
-            worst = max(errors) if errors else _storing_error(values[group.tensors[0]], grid)
+            worst = max(errors) if errors else _relative_error(grid.nearest(image := values[group.tensors[0]]), image)
             if worst <= min(FINE, tolerance):
                 break
+        grids.update(dict.fromkeys(group.tensors, grid))
         if side == "output" and worst <= tolerance and group.tensors[0].shape[2:] != (1, 1):
             scheme.results[owner] = grid
         for layer, integer, error in zip(group.layers, integers, errors):
@@ -61,6 +70,10 @@ def choose(calibration: Calibration, tolerance: float) -> tuple[Scheme, list[Lay
             reports[layer] = LayerReport(layer.label, weights, error, "16bit" if note else "int8", note)
             if not note:
                 scheme.layers[survey.layers[layer]] = integer
+    for layer, key in survey.layers.items():
+        table = key in scheme.layers and _tabulated(layer, scheme.layers[key], grids.get(layer.outputs[0]), values)
+        if table and table[1] <= min(TABLE_ERROR, tolerance):
+            scheme.sums[key], reports[layer] = table[0], reports[layer]._replace(error=table[1])
     layers = [node for node in survey.graph.nodes if isinstance(node.op, ops.Conv)]
     return scheme, [reports.get(layer) or _left_alone(layer) for layer in layers]
 
@@ -71,17 +84,29 @@ def _is_one_row(layer: Node, sample: Mapping[str, np.ndarray]) -> bool:
     return batch * prod(pixels) <= max(prod(array.shape[:1]) for array in sample.values())
 
 
-def _error(layer: Node, integer: Rounded, values: Mapping[Tensor, np.ndarray]) -> float:
+def _result(layer: Node, integer: Rounded, values: Mapping[Tensor, np.ndarray], epilogue: Expr) -> np.ndarray:
     assert isinstance(layer.op, ops.Conv)
     op, bias = integer.operands(layer)
     extras = [values.get(tensor, tensor.data) for tensor in layer.inputs[layer.op.first_extra :]]
     operands = [integer.image.codes(values[layer.inputs[0]]), integer.codes, bias, integer.scale, *extras]
-    (result,) = evaluate(replace(op, epilogue=layer.op.epilogue), operands, np.float32)
-    return _relative_error(result, values[layer.outputs[0]])
+    return evaluate(replace(op, epilogue=epilogue), operands, np.float32)[0]
 
 
-def _storing_error(image: np.ndarray, grid: Grid) -> float:
-    return _relative_error((grid.codes(image) - grid.zero_point) * grid.scale[:, None, None], image)
+def _error(layer: Node, integer: Rounded, values: Mapping[Tensor, np.ndarray]) -> float:
+    assert isinstance(layer.op, ops.Conv)
+    return _relative_error(_result(layer, integer, values, layer.op.epilogue), values[layer.outputs[0]])
+
+
+def _tabulated(
+    layer: Node, integer: Rounded, result: Grid | None, values: Mapping[Tensor, np.ndarray]
+) -> tuple[Grid, float] | None:
+    """The grid of its sums, if its activation can be a table, and the layer's error with that."""
+    assert isinstance(layer.op, ops.Conv)
+    if layer.op.epilogue not in COSTLY or not result or len(result.scale) > 1:
+        return None
+    sums = _result(layer, integer, values, ops.X)
+    grid = grid_before(layer.op.epilogue, sums, result)
+    return grid and (grid, _relative_error(activated(layer.op.epilogue, grid.nearest(sums)), values[layer.outputs[0]]))
 
 
 def _relative_error(actual: np.ndarray, exact: np.ndarray) -> float:

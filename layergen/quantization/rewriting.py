@@ -20,7 +20,7 @@ class _Rewrite:
     """A group is stored as bytes if all of its readers take them. Otherwise each layer quantises its own image."""
 
     def __init__(self, survey: Survey, scheme: Scheme) -> None:
-        self.survey, self.builder = survey, Builder()
+        self.survey, self.scheme, self.builder = survey, scheme, Builder()
         self.layers = {node: scheme.layers[key] for node, key in survey.layers.items() if key in scheme.layers}
         self.grids: dict[Tensor, Grid] = {}
         for (owner, side), group in survey.candidates().items():
@@ -79,6 +79,9 @@ class _Rewrite:
         op, bias = layer.operands(node)
         constants = self.builder.constant(layer.codes, DType.INT8), *map(self.builder.constant, (bias, layer.scale))
         sums = self.builder.apply(op, self._codes(node.inputs[0], layer.image), *constants)
+        if grid and (before := self.scheme.sums.get(self.survey.layers[node])):
+            coding = quantized.Coding(*before)
+            sums = quantized.dequantize(self.builder, quantized.quantize(self.builder, sums, coding), coding)
         epilogue = _unclipped(node.op.epilogue, grid) if grid else node.op.epilogue
         self.floats[output] = self.builder.map(epilogue, sums, *inputs[node.op.first_extra :], dtype=output.dtype)
 

@@ -27,6 +27,9 @@ class Grid(NamedTuple):
     def codes(self, image: np.ndarray) -> np.ndarray:
         return np.clip(np.rint(image / self.scale[:, None, None]) + self.zero_point, 0, 255)
 
+    def nearest(self, image: np.ndarray) -> np.ndarray:
+        return (self.codes(image) - self.zero_point) * self.scale[:, None, None]
+
 
 class Rounded(NamedTuple):
     """A layer in int8. Its weights have taken in the scales of its image, so `scale` is all that its sums need."""

@@ -124,6 +124,16 @@ def test_quiet_channels_get_scales_of_their_own():
     assert error(model, optimized(small).evaluate([X])[0]) < 0.03
 
 
+@pytest.mark.parametrize("gain", [0.05, 1, 30])
+def test_a_costly_activation_lies_between_two_bytes(gain):
+    nodes = [node("Conv", "x first", "h"), node("Mish", "h", "m"), node("Conv", "m second")]
+    model = lg.load(make_model(nodes, SHAPE, first=noise(8, 3, 1, 1) * gain, second=noise(4, 8, 1, 1)))
+    graph = optimized(lg.quantize(model, SAMPLES))
+    first = next(step.op for step in graph.nodes if isinstance(step.op, ops.IntegerConv))
+    assert [part.function for part in first.epilogue.walk()].count("to_byte") == 2
+    assert error(model, graph.evaluate([X])[0]) < 0.04
+
+
 def test_a_sensitive_layer_stays_wide():
     gains = np.float32([1e4] + [1] * 7).reshape(8, 1, 1, 1)
     model = two_layers(noise(8, 3, 1, 1) * gains, noise(4, 8, 1, 1, seed=1) / gains.reshape(1, 8, 1, 1))
