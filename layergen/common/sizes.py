@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property, reduce
 from itertools import product
 from math import gcd, prod
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, NoReturn
+from operator import is_
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
 
 from layergen.errors import SpecError
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:  # so that shapes stay tuples of int
     Whole = int
 else:
     Whole = object
+T = TypeVar("T")
 Bounds = tuple[int, int]
 
 
@@ -42,7 +44,7 @@ class OpenAxis:
         return axes.get(self.name, self.typical)
 
     def __str__(self) -> str:
-        return self.name
+        return f"{{{self.name}}}"  # which no compiler mistakes for C
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,39 @@ class Maximum:
         return f"max({self.left}, {self.right})"
 
 
-Factor = OpenAxis | Quotient | Maximum
+@dataclass(frozen=True)
+class Named:
+    """A size under a name of its own, so that those built on it stay short."""
+
+    name: str
+    size: int
+
+    @property
+    def bounds(self) -> Bounds:
+        return bounds(self.size)
+
+    def at(self, axes: Mapping[str, int]) -> int:
+        return at(self.size, axes)
+
+    def __str__(self) -> str:
+        return f"{{{self.name}}}"
+
+
+@dataclass(frozen=True)
+class Condition:
+    """What a layer needs of the open sizes: that `found` equal `expected`, or else be at least that.
+
+    `message` has a `{found}` and an `{expected}`. `layer` is a user's text.
+    """
+
+    found: int
+    expected: int
+    equal: bool
+    message: str
+    layer: str = ""
+
+
+Factor = OpenAxis | Quotient | Maximum | Named
 Product = tuple[Factor, ...]  # sorted by their text
 Terms = dict[Product, int]
 
@@ -93,7 +127,7 @@ class Size(Whole):
 
     def __init__(self, terms: Terms) -> None:
         self.terms = dict(sorted(terms.items(), key=lambda term: _rank(term[0]), reverse=True))
-        self.typical = at(self, {})
+        self.typical = _evaluated(self, {})
         self._hash = hash(tuple(self.terms.items()))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -186,6 +220,10 @@ def open_size(name: str, typical: int, most: int) -> int:
     return _factor(OpenAxis(name, typical, most))
 
 
+def named(name: str, size: int) -> int:
+    return _factor(Named(name, size))
+
+
 def is_open(*sizes: int) -> bool:
     return any(isinstance(size, Size) for size in sizes)
 
@@ -199,7 +237,22 @@ def at(size: int, axes: Mapping[str, int]) -> int:
     """Its value when the open axes have these sizes, or else their typical ones."""
     if not isinstance(size, Size):
         return size
-    return sum(n * prod(factor.at(axes) for factor in own) for own, n in size.terms.items())
+    return _evaluated(size, axes) if axes else size.typical
+
+
+def settled(value: T, axes: Mapping[str, int] | None = None) -> T:
+    """With numbers for the sizes in it, however deep in tuples and dataclasses. It is itself if it has none."""
+    given: Any = value
+    if isinstance(given, Size):
+        return cast(T, at(given, axes or {}))
+    if isinstance(given, tuple):
+        parts = [settled(part, axes) for part in given]
+        return value if all(map(is_, parts, given)) else cast(T, getattr(given, "_make", tuple)(parts))
+    if is_dataclass(given) and not isinstance(given, type):
+        old = {field.name: getattr(given, field.name) for field in fields(given)}
+        changed = {name: new for name, part in old.items() if (new := settled(part, axes)) is not part}
+        return cast(T, replace(given, **changed)) if changed else value
+    return value
 
 
 def bounds(size: int) -> Bounds:
@@ -219,6 +272,10 @@ def lesser(left: int, right: int) -> int:
 def factors(size: int) -> Iterator[Factor]:
     if isinstance(size, Size):
         yield from dict.fromkeys(factor for own in size.terms for factor in own)
+
+
+def _evaluated(size: Size, axes: Mapping[str, int]) -> int:
+    return sum(n * prod(factor.at(axes) for factor in own) for own, n in size.terms.items())
 
 
 def _sum(terms: Mapping[Product, int]) -> int:

@@ -11,6 +11,7 @@ from layergen.ops.base import Op, Shape
 REDUCERS: dict[str, Callable[..., np.ndarray]] = {
     "sum": np.sum,
     "mean": np.mean,
+    "variance": np.var,
     "max": np.max,
     "min": np.min,
     "prod": np.prod,

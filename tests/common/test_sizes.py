@@ -51,7 +51,7 @@ def test_equal_sizes_come_out_alike():
     assert (H == 64, H != W, H >= 1, H < 1001, str(2 * H * W - W - 1)) == (
         False,
         *[True] * 3,
-        "2 * height * width - width - 1",
+        "2 * {height} * {width} - {width} - 1",
     )
 
 

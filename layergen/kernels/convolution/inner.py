@@ -101,7 +101,8 @@ class Inner(ConvSchedule):
         }
 
     def describe(self) -> str:
-        return f"inner products along the input channels, tiles of {counted(self.mr, 'pixel')} by {counted(self.filters, 'filter')}"
+        tile = f"{counted(self.mr, 'pixel')} by {counted(self.filters, 'filter')}"
+        return f"inner products along the input channels, tiles of {tile}"
 
 
 ALGORITHMS = [Inner]

@@ -1,4 +1,4 @@
-"""Sums, means, extremes and products along any axes."""
+"""Sums, means, variances, extremes and products along any axes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ CHUNK = 128  # terms that a sum takes in plainly; their rounding error stays nea
 # To combine the lanes of a vector: by additions, by other means, and after picking out those of one channel.
 ADDING_CYCLES, COMBINING_CYCLES, PICKING_CYCLES = 2, 8, 30
 ONCE = Loop(1, (1, 1))
-IDENTITIES = {"sum": 0.0, "mean": 0.0, "max": -inf, "min": inf, "prod": 1.0}
+IDENTITIES = {"sum": 0.0, "mean": 0.0, "variance": 0.0, "max": -inf, "min": inf, "prod": 1.0}
 
 
 @dataclass(frozen=True)
@@ -66,8 +66,17 @@ class Reduction(NestSchedule[Reduce]):
         return prod(loop.size for loop in self.reduced)
 
     @property
+    def averages(self) -> bool:
+        return self.op.kind in ("mean", "variance")
+
+    @property
+    def passes(self) -> int:
+        """A variance finds the mean first."""
+        return 1 + (self.op.kind == "variance")
+
+    @property
     def headroom(self) -> int:
-        return headroom(self.terms) if self.op.kind == "mean" else 1
+        return headroom(self.terms) if self.averages else 1
 
     @property
     def compensated(self) -> bool:
@@ -91,7 +100,7 @@ class Reduction(NestSchedule[Reduce]):
 
     def iteration_cycles(self, spacing: int) -> float:
         """The iterations of two results overlap."""
-        return max(self.target.cpu.fma_latency / 2, self.running * loading_cycles(self.target, spacing))
+        return self.passes * max(self.target.cpu.fma_latency / 2, self.running * loading_cycles(self.target, spacing))
 
     def dimensions(self) -> dict[str, int]:
         loops = {"VECTORS": self.running, "LINES": self.line_count, "ITERATIONS": self.iterations, "CHUNK": CHUNK}
@@ -118,7 +127,7 @@ class Across(Reduction):
     def woven(self) -> bool:
         """Whether a few terms of each result lie side by side, and those of the next follow at once."""
         dense = self.reduced[-1].strides[INPUT] == 1 and self.run.strides[INPUT] == self.terms
-        return dense and not self.lines and can_weave(self.target, self.terms)
+        return dense and self.passes == 1 and not self.lines and can_weave(self.target, self.terms)
 
     @property
     def tile(self) -> int:
@@ -171,7 +180,7 @@ class Along(Reduction):
         """A kept loop that fills the gaps of the fastest reduced one."""
         inner = self.kept[-1] if self.kept else ONCE
         dense = inner.strides[INPUT] == 1 and self.reduced[-1].strides[INPUT] == inner.size
-        return inner if dense and inner.size <= 2 * self.target.lanes else ONCE
+        return inner if dense and self.passes == 1 and inner.size <= 2 * self.target.lanes else ONCE
 
     @property
     def spacing(self) -> int:
@@ -191,7 +200,7 @@ class Along(Reduction):
 
     @property
     def combine_lanes(self) -> str:
-        return f"vec_{self.op.kind.replace('mean', 'sum')}_lanes"
+        return f"vec_{'sum' if self.averages else self.op.kind}_lanes"
 
     @property
     def words(self) -> tuple[str, ...]:
