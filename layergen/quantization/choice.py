@@ -11,7 +11,7 @@ from layergen import ops
 from layergen.graph import Node, Tensor
 from layergen.graph.core import evaluate
 from layergen.ops import Expr
-from layergen.quantization.calibration import Calibration, values_in
+from layergen.quantization.calibration import Calibration, Statistics, values_in
 from layergen.quantization.scales import Grid, Rounded, grids_for, rounded
 from layergen.quantization.survey import Key
 from layergen.quantization.tabulation import COSTLY, activated, grid_before
@@ -23,13 +23,10 @@ QUIET = 0.02  # of the mean square of all channels
 
 
 class Scheme(NamedTuple):
-    """The layers in int8, and further grids for some of them.
-
-    `results` are stored as bytes though no layer multiplies them, and `sums` are rounded to index a table.
-    """
+    """The layers in int8, the survey's candidates that may be `stored` as bytes, and `sums` that index a table."""
 
     layers: dict[Key, Rounded]
-    results: dict[Key, Grid]
+    stored: dict[tuple[Key, str], Grid]
     sums: dict[Key, Grid]
 
 
@@ -43,6 +40,11 @@ class LayerReport(NamedTuple):
     note: str
 
 
+class _Trial(NamedTuple):
+    integer: Rounded
+    error: float
+
+
 def choose(calibration: Calibration, tolerance: float) -> tuple[Scheme, list[LayerReport]]:
     statistics, survey, sample = calibration
     tensors = [t for layer in survey.layers for t in (*layer.inputs, *layer.outputs) if t.data is None]
@@ -50,20 +52,29 @@ def choose(calibration: Calibration, tolerance: float) -> tuple[Scheme, list[Lay
     all_weights = sum(layer.inputs[1].size for layer in survey.layers)
     scheme, reports = Scheme({}, {}, {}), {}
     grids: dict[Tensor, Grid] = {}
-    for (owner, side), group in survey.candidates().items():
-        seen = statistics[owner, side]
-        if not np.isfinite([seen.low, seen.high]).all():
-            continue
-        for grid in grids_for(seen, [(layer, statistics[survey.layers[layer]]) for layer in group.layers]):
-            integers = [rounded(layer, grid, statistics[survey.layers[layer]]) for layer in group.layers]
-            errors = [_error(layer, integer, values) for layer, integer in zip(group.layers, integers)]
-            worst = max(errors) if errors else _relative_error(grid.nearest(image := values[group.tensors[0]]), image)
+
+    def tried(seen: Statistics, layers: list[Node], image: Tensor) -> tuple[Grid, dict[Node, _Trial], float]:
+        """The plainest grid that is fine for these layers, or for storing `image`, and the worst error with it."""
+        moments = {layer: statistics[survey.layers[layer]] for layer in layers}
+        for grid in grids_for(seen, list(moments.items())):
+            trials = {layer: _tried(layer, rounded(layer, grid, moments[layer]), values) for layer in layers}
+            errors = [trial.error for trial in trials.values()]
+            worst = max(errors or [_relative_error(grid.nearest(values[image]), values[image])])
             if worst <= min(FINE, tolerance):
                 break
-        grids.update(dict.fromkeys(group.tensors, grid))
-        if side == "output" and worst <= tolerance and group.tensors[0].shape[2:] != (1, 1):
-            scheme.results[owner] = grid
-        for layer, integer, error in zip(group.layers, integers, errors):
+        return grid, trials, worst
+
+    for place, group in survey.candidates().items():
+        if not np.isfinite(statistics[place][:2]).all():
+            continue
+        grid, trials, worst = tried(statistics[place], group.layers, group.tensors[0])
+        if worst <= tolerance and (trials or group.tensors[0].shape[2:] != (1, 1)):
+            scheme.stored[place] = grid
+            grids.update(dict.fromkeys(group.tensors, grid))
+        elif group.links:  # the group stays in float32, so its layers need not share a scale
+            for layer in group.layers:
+                trials |= tried(statistics[survey.layers[layer]], [layer], layer.inputs[0])[1]
+        for layer, (integer, error) in trials.items():
             weights = layer.inputs[1].size
             slight = weights < SLIGHT * all_weights and _is_one_row(layer, sample)
             note = "too small to gain" if slight else "" if error <= tolerance else "too sensitive"
@@ -92,9 +103,10 @@ def _result(layer: Node, integer: Rounded, values: Mapping[Tensor, np.ndarray], 
     return evaluate(replace(op, epilogue=epilogue), operands, np.float32)[0]
 
 
-def _error(layer: Node, integer: Rounded, values: Mapping[Tensor, np.ndarray]) -> float:
+def _tried(layer: Node, integer: Rounded, values: Mapping[Tensor, np.ndarray]) -> _Trial:
     assert isinstance(layer.op, ops.Conv)
-    return _relative_error(_result(layer, integer, values, layer.op.epilogue), values[layer.outputs[0]])
+    result = _result(layer, integer, values, layer.op.epilogue)
+    return _Trial(integer, _relative_error(result, values[layer.outputs[0]]))
 
 
 def _tabulated(

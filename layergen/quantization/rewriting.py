@@ -23,9 +23,8 @@ class _Rewrite:
         self.survey, self.scheme, self.builder = survey, scheme, Builder()
         self.layers = {node: scheme.layers[key] for node, key in survey.layers.items() if key in scheme.layers}
         self.grids: dict[Tensor, Grid] = {}
-        for (owner, side), group in survey.candidates().items():
-            grid = scheme.results.get(owner) if side == "output" else self._shared_grid(group)
-            if grid and self._takes_bytes(group, grid):
+        for place, group in survey.candidates().items():
+            if (grid := scheme.stored.get(place)) and self._takes_bytes(group, grid):
                 self.grids.update(dict.fromkeys(group.tensors, grid))
         self.floats: dict[Tensor, Tensor] = {}
         self.codes: dict[tuple[Tensor, int], Tensor] = {}  # by the tensor, and the identity of its grid
@@ -39,14 +38,11 @@ class _Rewrite:
         self.builder.named = {name: self._float(tensor) for name, tensor in graph.named.items()}
         return self.builder.finish({name: self._float(tensor) for name, tensor in graph.outputs.items()})
 
-    def _shared_grid(self, group: Group) -> Grid | None:
-        first, *others = (self.layers[layer].image if layer in self.layers else None for layer in group.layers)
-        return first if all(other is first for other in others) else None
-
     def _takes_bytes(self, group: Group, grid: Grid) -> bool:
         if group.returned or (len(grid.scale) > 1 and group.channel_axis(group.tensors[0]) is None):
             return False
-        return all(
+        multiplied = all(layer in self.layers and self.layers[layer].image is grid for layer in group.layers)
+        return multiplied and all(
             node in self.layers or isinstance(node.op, ops.Elementwise) or node.op == ops.Reduce("mean", (2, 3))
             for node in group.readers
         )

@@ -142,6 +142,22 @@ def test_a_sensitive_layer_stays_wide():
     assert error(model, lg.reference(small, X)) < 0.03
 
 
+def test_layers_that_a_shared_scale_would_drown_get_their_own():
+    nodes = [
+        node("Conv", "x first", "h"),
+        node("Split", "h", "loud quiet", axis=1, num_outputs=2),
+        node("Conv", "loud second", "y0"),
+        node("Conv", "quiet second"),
+    ]
+    gains = np.float32([1e3, 1]).repeat(4).reshape(8, 1, 1, 1)
+    constants = {"first": noise(8, 3, 1, 1) * gains, "second": noise(4, 4, 1, 1)}
+    model = lg.load(make_model(nodes, SHAPE, outputs="y0 y", **constants))
+    small = lg.quantize(model, SAMPLES)
+    assert {layer.width for layer in small.layers} == {"int8"}
+    for result, exact in zip(optimized(small).evaluate([X]), lg.reference(model, X), strict=True):
+        assert np.linalg.norm(result - exact) <= 0.03 * np.linalg.norm(exact)
+
+
 def test_dead_channels_and_constant_tensors():
     nodes = [
         node("Conv", "x partly", "a"),
