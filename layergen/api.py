@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -34,10 +34,12 @@ def compile(
     `weight` is in PyTorch's order, and no `bias` means zeros. `threads` is the most that a call may use.
     Of the `options`, `layout` is "NCHW" or "NHWC", `precision` is "float32" or the faster "16bit", `algorithm` forces
     "direct" or "winograd" convolution, and `tune` is seconds to spend timing schedules.
+    With `target="cuda"`, a pooling layer runs on the GPU.
     """
-    from layergen.kernel import Kernel
+    from layergen.kernel import kernel_for
 
-    return Kernel(Request.of(what, shape, weight=weight, bias=bias, **options), target, threads)
+    request = Request.of(what, shape, weight=weight, bias=bias, **options)
+    return cast("Kernel", kernel_for(request, target, threads))  # CUDA's is called in the same way
 
 
 def generate(
@@ -45,10 +47,14 @@ def generate(
 ) -> Program:
     """The `.source` and `.plan` that `compile` would use. Works for any target, and only `tune` needs a compiler."""
     from layergen.runtime.threads import resolve_threads
-    from layergen.targets import host
+    from layergen.targets import CUDA, host
     from layergen.tuning import choices_for
 
     request = Request.of(what, shape, **options)
+    if target == CUDA:
+        from layergen.cuda.program import CudaProgram
+
+        return cast("Program", CudaProgram(request))
     machine = [host.resolve_target(target)], resolve_threads(threads)
     program = request.program(*machine, choices=choices_for(request, *machine))
     _ = program.plan  # an algorithm that does not fit is refused now, not at first use

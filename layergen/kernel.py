@@ -24,10 +24,11 @@ from layergen.runtime.memory import SPARE_RESULTS, Recent
 from layergen.runtime.runner import Runner, pack
 from layergen.runtime.threads import resolve_threads
 from layergen.specs import Pooling, bind
-from layergen.targets import host
+from layergen.targets import CUDA, host
 from layergen.tuning import choices_for
 
 if TYPE_CHECKING:
+    from layergen.cuda.kernel import CudaKernel
     from layergen.planning.plan import Plan
 
 KEPT_GRADIENTS = 8
@@ -144,6 +145,14 @@ class Kernel(Runner):
             remedy = "pass weight= to lg.compile" if self.request.layer else "give the model its weights"
             raise SpecError(f"this kernel has no weights, so it can only be checked and timed; to call it, {remedy}")
         return super()._convert_and_run(inputs, out)
+
+
+def kernel_for(request: Request, target: str, threads: int | None) -> Kernel | CudaKernel:
+    if target != CUDA:
+        return Kernel(request, target, threads)
+    from layergen.cuda.kernel import CudaKernel
+
+    return CudaKernel(request)
 
 
 def _unpickle(token: bytes, request: Request, target: str, threads: int | None) -> Kernel:

@@ -1,6 +1,7 @@
 """Compares a kernel with the NumPy reference, by the documented accuracy rules."""
 
 from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,10 +15,15 @@ from layergen.driver.request import Request
 from layergen.errors import CheckError
 from layergen.graph.accuracy import Expected, expected_of_layers
 from layergen.jit.build import Jit
-from layergen.runtime.runner import Runner
 
 
-def check(request: Request, run: Runner, jit: Jit, inputs: Sequence[np.ndarray], *, made_up: bool) -> dict[str, float]:
+class Runner(Protocol):
+    def by_name(self, *inputs: Any) -> dict[str, np.ndarray]: ...
+
+
+def check(
+    request: Request, run: Runner, jit: Jit | None, inputs: Sequence[np.ndarray], *, made_up: bool
+) -> dict[str, float]:
     """Each output's worst relative error. Raises `CheckError` if one is more than is allowed.
 
     `run` computes the request, and `jit` builds it again to find a layer that is at fault.
@@ -27,7 +33,7 @@ def check(request: Request, run: Runner, jit: Jit, inputs: Sequence[np.ndarray],
         try:
             errors = _compare(request, inputs, results)
         except CheckError as failure:
-            if request.layer:
+            if request.layer or not jit:
                 raise
             if not is_quantised(request.graph()):
                 raise CheckError(diagnosis(request, jit, inputs, results, failure)) from None

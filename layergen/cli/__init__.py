@@ -19,7 +19,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         try:
             options = make_parser().parse_args(argv)
-            import_module(f"layergen.cli.{options.command}").run(options)
+            if getattr(options, "target", None) == "cuda" and options.command in ("show", "bench", "report"):
+                getattr(import_module("layergen.cli.cuda"), options.command)(options)
+            else:
+                import_module(f"layergen.cli.{options.command}").run(options)
         finally:
             _flush()
     except BrokenPipeError:

@@ -32,5 +32,5 @@ def run(options: Namespace) -> None:
         threads=options.threads,
         **settings,
     )
-    (example,) = (path for path in read_manifest(folder / f"{name}{SUFFIX}").files if path.endswith("/main.c"))
+    (example,) = (path for path in read_manifest(folder / f"{name}{SUFFIX}").files if "/main.c" in path)
     print(printable(f"Wrote {folder}. {name}.h says how to call it, and {example} is a program that does."))

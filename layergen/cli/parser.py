@@ -157,7 +157,7 @@ def _add_source(command: Parser, *, exporting: bool = False) -> None:
 
 def _add_compiling(command: Parser, *, exporting: bool = False, without: str = "") -> None:
     add = command.add_argument_group("how to compile it").add_argument
-    targets = "native or avx512, avx2, neon, portable, with a CPU if you wish, as in avx2@zen3"
+    targets = "native or avx512, avx2, neon, portable, with a CPU if you wish, as in avx2@zen3; cuda for pooling"
     if exporting:
         add("--target", action="append", help=f"{targets}; repeatable (default: all for this architecture)")
     else:

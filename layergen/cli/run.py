@@ -5,7 +5,7 @@ from argparse import Namespace
 from layergen.cli import arrays, outputs, sources
 from layergen.common.text import printable, shape_text
 from layergen.errors import SpecError
-from layergen.kernel import Kernel
+from layergen.kernel import kernel_for
 
 
 def run(options: Namespace) -> None:
@@ -14,7 +14,7 @@ def run(options: Namespace) -> None:
         remedy = "name a weight in its table" if sources.is_layer_file(options.source) else "give them with --weights"
         raise SpecError(f"{options.source} has no weights to run with; {remedy}")
     outputs.require_writable([options.output], (".npz", ".npy"), sources.files_read(options))
-    kernel = Kernel(request, options.target, options.threads)
+    kernel = kernel_for(request, options.target, options.threads)
     if len(kernel.outputs) > 1 and not arrays.is_archive(options.output):
         raise SpecError(f"the output is {options.output}; expected an .npz, to hold {', '.join(kernel.outputs)}")
     named = kernel.by_name(*inputs)

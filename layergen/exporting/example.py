@@ -10,7 +10,7 @@ import numpy as np
 from layergen.checking.check import expected_of
 from layergen.codegen.environment import render
 from layergen.common.dtypes import DType
-from layergen.common.signature import Port
+from layergen.common.signature import Port, Signature
 from layergen.driver.request import Request
 from layergen.exporting.c_module import CModule
 from layergen.exporting.manifest import Content
@@ -39,7 +39,11 @@ class Recording:
 
 
 def example_files(name: str, modules: Sequence[CModule], exported: Iterable[str]) -> dict[str, Content]:
-    recordings = {module.name: _record(module) for module in modules if _affordable(module.program.graph)}
+    recordings = {
+        module.name: record(module.request, module.program.signature)
+        for module in modules
+        if affordable(module.program.graph)
+    }
     files = {
         f"{kernel}.expected": b"".join(output.values.tobytes() for output in outputs)
         for kernel, outputs in recordings.items()
@@ -67,7 +71,7 @@ def noise(shape: Shape, seed: int) -> np.ndarray:
     return ((bits >> 8).astype(np.float32) / 2**24).reshape(shape)
 
 
-def _affordable(graph: Graph) -> bool:
+def affordable(graph: Graph) -> bool:
     """Whether NumPy can work out the results. If not, the example only times the C, and says so."""
     sizes = [tensor.size for node in graph.nodes for tensor in (*node.inputs, *node.outputs)]
     return max(sizes, default=0) <= MOST_ELEMENTS and sum(node.flops for node in graph.nodes) <= MOST_FLOPS
@@ -87,11 +91,11 @@ def _made_up_bits(dtype: DType) -> range:
     return HALVES if dtype == DType.FLOAT16 else dtype.trial_values
 
 
-def _record(module: CModule) -> list[Recording]:
-    request = _with_weights(module.request)
-    inputs = [_input(port, seed) for seed, port in enumerate(module.program.signature.inputs)]
+def record(request: Request, signature: Signature) -> list[Recording]:
+    request = _with_weights(request)
+    inputs = [_input(port, seed) for seed, port in enumerate(signature.inputs)]
     recordings = []
-    for port, expected in zip(module.program.signature.outputs, expected_of(request, inputs)):
+    for port, expected in zip(signature.outputs, expected_of(request, inputs)):
         result, allowed = expected.value, largest(expected.allowed()).item()
         # A stride that shares no factor with the size visits every channel and column.
         stride = next(stride for stride in count(-(-result.size // MOST_RECORDED)) if gcd(stride, result.size) == 1)

@@ -13,6 +13,7 @@ from layergen.driver.layer_file import read_layers
 from layergen.driver.request import Request
 from layergen.errors import SpecError
 from layergen.exporting.c_module import CModule
+from layergen.exporting.cuda import export_cuda
 from layergen.exporting.example import example_files
 from layergen.exporting.folder import install
 from layergen.exporting.loading import as_folder
@@ -20,7 +21,7 @@ from layergen.exporting.manifest import Content, Manifest
 from layergen.graph import Source
 from layergen.runtime.threads import resolve_threads
 from layergen.specs import Layer, Pooling
-from layergen.targets import INSTRUCTION_SETS, Target, host
+from layergen.targets import CUDA, INSTRUCTION_SETS, Target, host
 from layergen.toolchain.compiler import find_compiler
 
 C_NAME = re.compile(r"[A-Za-z]\w{0,99}", re.ASCII)
@@ -49,9 +50,10 @@ def export(
     `options` are those of `compile`.
     """
     folder, name = as_folder(folder), _c_name("name", name)
-    chosen, threads = _targets(targets), resolve_threads(threads)
+    for_cuda = _names_cuda(targets)
+    chosen, threads = [] if for_cuda else _targets(targets), resolve_threads(threads)
     backward, embed_weights = arguments.flag("backward", backward), arguments.flag("embed_weights", embed_weights)
-    compiler = find_compiler() if arguments.flag("build", build) else None
+    compiler = find_compiler() if arguments.flag("build", build) and not for_cuda else None
     if isinstance(what, str | PathLike):
         if any(value is not None for value in (shape, weight, bias)):
             raise SpecError("shape, weight or bias was given with a file of layers; expected them in its tables")
@@ -63,6 +65,9 @@ def export(
     if embed_weights and not any(request.source.has_weights for request in requests.values()):
         raise SpecError("embed_weights is True, but there are no weights to embed; expected False, or weights")
 
+    if for_cuda:
+        export_cuda(folder, name, requests, backward=backward, build=build)
+        return folder
     with progress.working("Exporting"):
         modules = [CModule(key, request, chosen, threads, backward, embed_weights) for key, request in requests.items()]
         parts: list[Mapping[str, Content]] = [module.files() for module in modules]
@@ -81,6 +86,14 @@ def _c_name(role: str, name: Any) -> str:
     if not isinstance(name, str) or not C_NAME.fullmatch(name):
         raise arguments.refusal(role, name, "a C identifier: a letter, then up to 99 letters, digits and underscores")
     return name
+
+
+def _names_cuda(targets: Any) -> bool:
+    names = list(targets) if isinstance(targets, list | tuple | set | frozenset) else [targets]
+    named = [isinstance(name, str) and name == CUDA for name in names]
+    if any(named) and not all(named):
+        raise arguments.refusal("targets", targets, "'cuda' alone, since its functions take device pointers")
+    return any(named)
 
 
 def _targets(names: Any) -> list[Target]:

@@ -23,7 +23,7 @@ def install(folder: Path, manifest: Manifest, files: Mapping[str, Content], exam
             manifest_file = manifest.name + SUFFIX
             old = read_manifest(folder / manifest_file).files if os.path.lexists(folder / manifest_file) else {}
             owners = _other_owners(folder, manifest_file)
-            subfolder = f"example-{manifest.name}" if "example/main.c" in owners else "example"
+            subfolder = f"example-{manifest.name}" if any(path.startswith("example/") for path in owners) else "example"
             new = {**files, **{f"{subfolder}/{name}": content for name, content in example.items()}}
             manifest = replace(manifest, files={path: digest(content) for path, content in new.items()})
             _require_replaceable(folder, old, manifest.files, owners)

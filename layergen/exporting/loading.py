@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,8 +18,13 @@ from layergen.runtime.library import load_library
 from layergen.runtime.runner import Runner, pack
 from layergen.runtime.threads import resolve_threads
 
+if TYPE_CHECKING:
+    from layergen.cuda.runner import CudaRunner
 
-def load_export(folder: str | PathLike[str], name: str | None = None, *, threads: int | None = None) -> ExportedKernel:
+
+def load_export(
+    folder: str | PathLike[str], name: str | None = None, *, threads: int | None = None
+) -> ExportedKernel | CudaRunner:
     """The kernel `name` from a folder that was exported with `build=True`. If it has only one, no name is needed."""
     resolve_threads(threads)
     folder = as_folder(folder)
@@ -27,6 +32,10 @@ def load_export(folder: str | PathLike[str], name: str | None = None, *, threads
     if manifest.library is None:
         raise ModelError(f"{folder} holds C but no library; export {manifest.name!r} again with build=True")
     library = _checked(folder, manifest, manifest.library)
+    if manifest.for_cuda:
+        from layergen.cuda.runner import CudaRunner
+
+        return CudaRunner(load_library(library), record.signature, record.backward)
     weights = [np.frombuffer(_checked(folder, manifest, record.weights_file), np.uint8)] if record.weights_file else []
     return ExportedKernel(library, record, weights, threads)
 

@@ -13,7 +13,7 @@ from layergen.errors import ModelError
 from layergen.formats.files import read_text
 from layergen.ops import Shape
 
-FORMAT_VERSIONS = (1, 2)  # the second adds types of inputs and outputs; the first must always be read
+FORMAT_VERSIONS = (1, 2)  # the second adds types of inputs and outputs, and CUDA; the first must always be read
 SUFFIX = ".layergen.json"
 MAX_BYTES = 2**24
 OWN_PATH = re.compile(r"(example[-\w]*/)?\w[.\w]*", re.ASCII)
@@ -41,12 +41,16 @@ class Manifest:
     files: dict[str, str]  # the SHA-256 of each, by its path in the folder
 
     @property
+    def for_cuda(self) -> bool:
+        return any(path.endswith(".cu") for path in self.files)
+
+    @property
     def version(self) -> int:
         """The oldest whose readers can call these kernels."""
         signatures = [record.signature for record in self.kernels.values()]
         typed = any(port.dtype != DType.FLOAT32 for each in signatures for port in each.inputs)
         typed |= any(port.dtype not in (DType.FLOAT32, DType.INT32) for each in signatures for port in each.outputs)
-        return FORMAT_VERSIONS[typed]
+        return FORMAT_VERSIONS[typed or self.for_cuda]
 
     def encode(self) -> bytes:
         fields: dict[str, Any] = {"format_version": self.version, **asdict(self)}

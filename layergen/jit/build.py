@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from layergen.common import progress
 from layergen.common.signature import Signature
 from layergen.common.template_folder import TEMPLATES
-from layergen.driver.backend import CPU, Backend, backend_of
+from layergen.driver.backend import CPU, Backend, Builder, backend_of
 from layergen.driver.program import Program
 from layergen.driver.request import Request
 from layergen.graph import Graph, Tensor
@@ -83,7 +83,7 @@ def library_key(source: str, compiler: Compiler) -> str:
     return cache.key_of(source, compiler.identity, compiler.flags)
 
 
-def compile_source(source: str, compiler: Compiler, backend: Backend = CPU) -> Library:
+def compile_source(source: str, compiler: Compiler, backend: Builder = CPU) -> Library:
     """Compiles C text, unless the cache has it, and loads it."""
     key = library_key(source, compiler)
     if not (files := cache.read(key)):

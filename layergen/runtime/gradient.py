@@ -59,7 +59,7 @@ class Gradient:
             raise SpecError(f"indices {'are missing' if indices is None else 'were given'}; expected {needed}")
         for (name, array), port in zip(given.items(), self._signature.outputs):
             arguments.require_shape(name, array.shape, port.shape)
-        offsets = ffi.NULL if indices is None else pointer_to(_int32(given["indices"]))
+        offsets = ffi.NULL if indices is None else pointer_to(int32_indices(given["indices"]))
         source = pointer_to(arguments.float32(given["dy"]))
         if into is None:
             return self._fresh(source, offsets)
@@ -82,7 +82,7 @@ def _require_done(status: int) -> None:
     require_success(status)
 
 
-def _int32(indices: np.ndarray) -> np.ndarray:
+def int32_indices(indices: np.ndarray) -> np.ndarray:
     if indices.dtype.kind not in "iu":
         raise SpecError(f"the dtype of indices is {indices.dtype}; expected integers")
     narrowed = np.require(indices, np.int32, ["C_CONTIGUOUS", "ALIGNED"])

@@ -4,4 +4,6 @@ from layergen.targets.cpus import KIB, MIB
 from layergen.targets.instruction_sets import INSTRUCTION_SETS
 from layergen.targets.target import Target
 
-__all__ = ["INSTRUCTION_SETS", "KIB", "MIB", "Target"]
+CUDA = "cuda"  # a target by name only: it has a back end of its own, and no instruction set
+
+__all__ = ["CUDA", "INSTRUCTION_SETS", "KIB", "MIB", "Target"]

@@ -56,8 +56,8 @@ class Compiler:
             self.run(self.library_command([name for name in files if name.endswith(".c")], output), folder)
             return (folder / output).read_bytes()
 
-    def run(self, command: Sequence[str], folder: Path) -> None:
-        """Runs a compiler command in `folder`. Raises `BuildError`, with the diagnostics, if it fails."""
+    def run(self, command: Sequence[str], folder: Path) -> str:
+        """Runs a compiler command in `folder`, and returns what it printed. Raises `BuildError` if it fails."""
         result = _run(command, folder)
         if result.returncode:
             diagnostics = "\n".join(result.stdout.splitlines()[:DIAGNOSTIC_LINES])
@@ -65,6 +65,7 @@ class Compiler:
                 f"the C compiler failed with status {result.returncode}:\n$ {shlex.join(command)}\n{diagnostics}\n"
                 f"The source is in {folder}"
             )
+        return result.stdout
 
 
 @contextmanager
@@ -87,6 +88,18 @@ def build_folder(files: Mapping[str, str | bytes | memoryview]) -> Iterator[Path
             shutil.rmtree(folder, ignore_errors=True)
 
 
+def find_program(variable: str, usual: Sequence[str], search_path: str | None, chosen: str) -> tuple[str, ...] | None:
+    """The command `chosen`, which is the value of an environment variable, or if that is empty the first `usual`."""
+    try:
+        candidates = [shlex.split(chosen)] if chosen else [[name] for name in usual]
+    except ValueError as error:
+        raise BuildError(f"{variable} is {chosen!r}, which is not a command: {error}") from None
+    for words in [[chosen], *candidates]:  # first as a path with spaces in it
+        if program := shutil.which(words[0], path=search_path):
+            return os.path.abspath(program), *words[1:]
+    return None
+
+
 def find_compiler() -> Compiler:
     """The compiler that CC names, or else the system's."""
     return _find(os.environ.get("CC", "").strip(), os.environ.get("PATH"))
@@ -94,13 +107,8 @@ def find_compiler() -> Compiler:
 
 @memoized
 def _find(chosen: str, search_path: str | None) -> Compiler:
-    try:
-        candidates = [shlex.split(chosen)] if chosen else [["cc"], ["gcc"], ["clang"]]
-    except ValueError as error:
-        raise BuildError(f"CC is {chosen!r}, which is not a command: {error}") from None
-    for words in [[chosen], *candidates]:  # first as a path with spaces in it
-        if program := shutil.which(words[0], path=search_path):
-            return _identify((os.path.abspath(program), *words[1:]))
+    if command := find_program("CC", ["cc", "gcc", "clang"], search_path, chosen):
+        return _identify(command)
     missing = f"CC is {chosen!r}, but there is no such program" if chosen else "no C compiler was found"
     raise BuildError(f"{missing}. {HOW_TO_INSTALL}")
 
