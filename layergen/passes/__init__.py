@@ -15,6 +15,7 @@ from layergen.passes.normalization import fuse_normalizations
 from layergen.passes.padding import fold_padding
 from layergen.passes.raising import raise_quantizations
 from layergen.passes.requantizing import simplify_requantizations
+from layergen.passes.variance import fuse_variances
 from layergen.passes.whole_windows import reduce_whole_windows
 
 
@@ -41,6 +42,7 @@ def optimize(graph: Graph) -> Graph:
         merge_elementwise(editor, narrowing=True)
     fuse_attention(editor)
     fuse_normalizations(editor)
+    fuse_variances(editor)
     nest_concatenations(editor)
     graph = simplify_movement(editor.finish())
     return simplify_requantizations(graph) if quantized else graph
