@@ -11,6 +11,8 @@ from jinja2.runtime import Context
 
 from layergen.codegen.margin import within_margin
 from layergen.codegen.needs import DeclaringLoader, needing
+from layergen.codegen.open_sizes import spelled
+from layergen.common.sizes import is_open
 from layergen.common.template_folder import TEMPLATES
 from layergen.common.text import counted
 from layergen.ops import Expr
@@ -22,8 +24,16 @@ def comment(text: object) -> str:
     return re.sub(r"\*(?=/)|/(?=\*)|\?(?=\?)", r"\g<0> ", printable)
 
 
+def c_string(text: object) -> str:
+    """Any text as a literal, in UTF-8."""
+    plain = {byte for byte in range(32, 127) if chr(byte) not in '"\\?/{}'}
+    return '"' + "".join(chr(b) if b in plain else f"\\{b:03o}" for b in str(text).encode(errors="replace")) + '"'
+
+
 def float_literal(value: float) -> str:
     """Reads back as exactly this float32."""
+    if is_open(value):  # type: ignore[arg-type]
+        return f"(float){spelled(value)}"
     with np.errstate(over="ignore"):
         number = np.float32(value)  # its own text would follow NumPy's version and print options
     if np.isnan(number):
@@ -39,6 +49,8 @@ def float_literal(value: float) -> str:
 
 def offset(count: int, unit: str = "") -> str:
     """` + 3 * UNIT`, with nothing to spare for counts of 0 and 1."""
+    if is_open(count):
+        return f" + {spelled(count)}" + (f" * {unit}" if unit else "")
     if count == 0:
         return ""
     size = unit if unit and abs(count) == 1 else f"{abs(count)} * {unit}" if unit else abs(count)
@@ -74,20 +86,20 @@ def statements(context: Context, expr: Expr, args: list[str]) -> list[str]:
     """The body of a C function that returns `expr` of the vectors named `args`. Repeated parts are computed once."""
     distinct = list(dict.fromkeys(expr.walk()))
     operands = [operand for part in distinct for operand in part.operands]
-    spelled: dict[Expr, str] = {}
+    texts: dict[Expr, str] = {}
     lines: list[str] = []
     for part in distinct:
         if part.function == "arg":
-            spelled[part] = args[int(part.value)]
+            texts[part] = args[int(part.value)]
         elif part.function == "const":
-            spelled[part] = f"vec_splat({float_literal(part.value)})"
+            texts[part] = f"vec_splat({float_literal(part.value)})"
         else:
-            spelled[part] = f"vec_{part.function}({', '.join(spelled[operand] for operand in part.operands)})"
-            if part != expr and (operands.count(part) > 1 or len(spelled[part]) > 44):
-                lines.append(f"const vec t{len(lines)} = {spelled[part]};")
-                spelled[part] = f"t{len(lines) - 1}"
+            texts[part] = f"vec_{part.function}({', '.join(texts[operand] for operand in part.operands)})"
+            if part != expr and (operands.count(part) > 1 or len(texts[part]) > 44):
+                lines.append(f"const vec t{len(lines)} = {texts[part]};")
+                texts[part] = f"t{len(lines) - 1}"
     words = " ".join("vec_splat" if part.function == "const" else f"vec_{part.function}" for part in distinct)
-    return needing(context, [*lines, f"return {spelled[expr]};"], words)
+    return needing(context, [*lines, f"return {texts[expr]};"], words)
 
 
 @cache
@@ -98,11 +110,14 @@ def environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
+        finalize=spelled,
         optimized=False,  # folding constants takes longer than a template is ever rendered for
     )
-    for function in (comment, counted, float_literal, named, needing, offset, prefixed, statements, weighted_sum):
+    filters = c_string, comment, counted, float_literal, named, needing, offset, prefixed, spelled
+    for function in (*filters, statements, weighted_sum):
         result.filters[function.__name__] = function
     result.filters["select_by"] = compress
+    result.tests["open"] = is_open
     return result
 
 

@@ -5,9 +5,13 @@ from functools import cached_property
 from math import prod
 
 from layergen.codegen.environment import offset
+from layergen.codegen.open_sizes import SizeTable
 from layergen.common.dtypes import DType
 from layergen.common.options import Options
+from layergen.common.shapes import in_layout
 from layergen.common.signature import Port, Signature
+from layergen.common.sizes import factors, is_axis, is_open, settled
+from layergen.common.text import shape_text
 from layergen.graph import Graph, Tensor
 from layergen.ops import Conv, Shape
 from layergen.ops.pool import Selection
@@ -71,6 +75,29 @@ class Interface:
         return self.name.upper()
 
     @cached_property
+    def open_axes(self) -> dict[int, str]:
+        """Each open axis, and where the caller first gives it."""
+        axes: dict[int, str] = {}
+        for argument in self.arguments:
+            for axis, size in enumerate(argument.port.shape):
+                if not argument.written and is_axis(size):
+                    axes.setdefault(size, f"{argument.name}[{axis}]")
+        return axes
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self.open_axes)
+
+    @property
+    def typical_shapes(self) -> str:
+        return " and ".join(shape_text(settled(each.port.shape)) for each in self.arguments if not each.written)
+
+    @cached_property
+    def table(self) -> SizeTable:
+        """It grows as the C is written."""
+        return SizeTable({next(factors(size)): f"(double)sizes->{place}" for size, place in self.open_axes.items()})
+
+    @cached_property
     def layer(self) -> str | None:
         """The spec, if the program is one layer."""
         labels = {node.label for node in self.graph.nodes}
@@ -82,11 +109,11 @@ class Interface:
 
     @property
     def arguments(self) -> list[Argument]:
-        sides = (("input", self.signature.inputs), ("output", self.signature.outputs))
+        layout = self.options.layout
         return [
-            Argument(f"{side}{index}", port, self.options.layout, written=side == "output")
-            for side, ports in sides
-            for index, port in enumerate(ports)
+            Argument(f"{side}{index}", Port(name, in_layout(t.shape, layout), t.dtype), layout, side == "output")
+            for side, tensors in (("input", self.graph.inputs), ("output", self.graph.outputs))
+            for index, (name, t) in enumerate(tensors.items())
         ]
 
     @property
@@ -136,4 +163,4 @@ class Interface:
 
 
 def subscripts(shape: Shape) -> str:
-    return "".join(f"[{size}]" for size in shape)
+    return "".join(f"[{'_' if is_open(size) else size}]" for size in shape)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from layergen.codegen.environment import offset
 from layergen.codegen.interface import Interface
+from layergen.codegen.open_sizes import TABLE
 from layergen.codegen.steps import Section, render_sections
 from layergen.common.text import shape_text
 from layergen.kernels import Schedule
@@ -30,7 +31,7 @@ class Calls:
 
     def arguments(self, step: Step, bands: Sequence[MemRef] = ()) -> list[tuple[str, str]]:
         """The type and the value of each, but for the range of units."""
-        arguments = []
+        arguments = [("const ptrdiff_t *", TABLE)] * self.sections[step.schedule].reads_sizes
         for qualifier, refs in (("const ", step.operands), ("", step.outputs)):
             for ref in refs:
                 pointer = f"{qualifier}{ref.view.dtype.c_type} *"
@@ -72,19 +73,20 @@ class Implementation:
 
 
 def implement(interface: Interface, plans: Mapping[str, Plan], *, profile: bool) -> Implementation:
-    sections = render_sections(list(plans.values()))
+    with interface.table.in_use():
+        sections = render_sections(list(plans.values()))
     checked = next((schedule for schedule in sections if schedule.check_template), None)
     parameters = {}
     if plans["run"].packed:
         parameters["pack"] = {*interface.weight_parameters[: len(interface.graph.constants())], "packed"}
     for name, plan in plans.items():
-        parameters[name] = {"member", "size", *spaces(plan.steps)}
+        parameters[name] = {"member", "size", *spaces(plan.steps), *[TABLE] * interface.is_open}
         if plan.scratch_bytes:
             parameters[name].add("arena")
         if len(plan.stages) > 1 or (profile and name == "run"):
             parameters[name].add("self")
     if checked:
-        parameters["check"] = {"indices", "member", "size"}
+        parameters["check"] = {"indices", "member", "size", *[TABLE] * interface.is_open}
     calls = {name: Calls(plan, sections) for name, plan in plans.items()}
     return Implementation(list(sections.values()), calls, checked, parameters)
 
@@ -104,7 +106,13 @@ def routines(interface: Interface, implementations: Iterable[Implementation]) ->
             used.setdefault(name, set()).update(parameters)
     types = (
         dict.fromkeys(interface.weight_parameters, f"const {interface.weight_type} *")
-        | {"packed": "const char *", "dy": "const float *", "indices": "const int32_t *", "dx": "float *"}
+        | {
+            "packed": "const char *",
+            TABLE: "const ptrdiff_t *",
+            "dy": "const float *",
+            "indices": "const int32_t *",
+            "dx": "float *",
+        }
         | {argument.name: argument.pointer for argument in interface.arguments}
         | {"arena": "char *", "member": "int ", "size": "int ", "self": f"struct {interface.name}_member *"}
     )

@@ -6,6 +6,8 @@ from itertools import pairwise
 
 from layergen.codegen.environment import environment, render
 from layergen.codegen.glossary import meaning
+from layergen.codegen.open_sizes import with_table
+from layergen.common.sizes import is_open
 from layergen.common.text import shape_text
 from layergen.kernels import Schedule
 from layergen.planning.plan import Plan
@@ -19,6 +21,7 @@ class Section:
     text: str
     needs: set[str]  # what its template has declared
     macros: dict[str, int]  # the dimensions among that
+    reads_sizes: bool  # whether its step takes the table of open sizes
 
 
 def render_sections(plans: list[Plan]) -> dict[Schedule, Section]:
@@ -27,7 +30,7 @@ def render_sections(plans: list[Plan]) -> dict[Schedule, Section]:
     seen: Counter[str] = Counter()
     first_of = {schedule.algorithm: schedule for schedule in reversed(schedules)}
     for index, schedule in enumerate(schedules):
-        name = f"{schedule.title}_{shape_text(schedule.problem.outputs[0].shape)}"
+        name = f"{schedule.title}_{shape_text(schedule.problem.outputs[0].shape).replace('?', 'N')}"
         name += "" if schedule.title.startswith(schedule.algorithm) else f"_{schedule.algorithm}"
         seen[name] += 1
         name += f"_{seen[name]}" if seen[name] > 1 else ""
@@ -51,8 +54,12 @@ def _section(schedule: Schedule, name: str, local: str, introduce: bool) -> Sect
     macros = {key: value for key, value in dimensions.items() if needs & _spellings(key)}
     meanings = {key: meaning(key, value) for key, value in macros.items()} | getattr(body, "meanings", {})
     summary = getattr(body, "summary", "") if introduce else ""
-    text = render("program/section.c.j2", **values, summary=summary, body=str(body), macros=macros, meanings=meanings)
-    return Section(name, text, needs, macros)
+    code, readers = str(body), set[str]()
+    if schedule.problem.is_open:
+        code, readers = with_table(code, {key for key, value in macros.items() if is_open(value)})
+        assert f"{name}_pack" not in readers, "packed weights serve every size"
+    text = render("program/section.c.j2", **values, summary=summary, body=code, macros=macros, meanings=meanings)
+    return Section(name, text, needs, macros, name in readers)
 
 
 def _spellings(dimension: str) -> set[str]:

@@ -92,16 +92,16 @@ def _shared_words() -> dict[str, Word]:
 
 def _parse(source: str) -> Iterator[Word]:
     comment = ""
-    for piece in _pieces(source):
+    for piece in pieces(source):
         if piece.startswith(("#include", "#if")):
             yield Word((), "", piece)
         elif re.sub(COMMENT, "", piece):
-            yield Word(_names(piece), comment, piece)
+            yield Word(names_of(piece), comment, piece)
         else:
             comment = piece
 
 
-def _pieces(source: str) -> Iterator[str]:
+def pieces(source: str) -> Iterator[str]:
     """The blank lines, comments, directives and definitions at the top level."""
     lines: list[str] = []
     for line in source.splitlines():
@@ -117,7 +117,7 @@ def _pieces(source: str) -> Iterator[str]:
     assert not lines, f"{lines[0]!r} does not end"
 
 
-def _names(definition: str) -> tuple[str, ...]:
+def names_of(definition: str) -> tuple[str, ...]:
     bare = re.sub(rf"\s*({COMMENT}|__attribute__\(\(.*?\)\)+)", "", definition)
     if bare.startswith("enum"):
         return tuple(re.findall(r"[{,]\s*(\w+)", bare))

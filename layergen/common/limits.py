@@ -7,6 +7,7 @@ MAX_RANK = 8
 MAX_WINDOW = 2**16  # a kernel's extent, a stride or a padding, along one axis
 MAX_IMAGE_SIDE = 2**24  # under a window; float32 counts exactly up to here
 MAX_INDEXED_ELEMENTS = 2**31  # pooling indices are int32
+MAX_SCRATCH_BYTES = 2**31  # for each thread, at an open size
 MAX_NODES = 50_000
 MAX_TABLE_ENTRIES = 2**20  # of a resampling along one axis: outputs times taps
 

@@ -14,7 +14,7 @@ from itertools import product
 from math import gcd, prod
 from numbers import Integral
 from operator import is_
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, cast
 
 from layergen.errors import SpecError
 
@@ -103,16 +103,18 @@ class Named:
 
 @dataclass(frozen=True)
 class Condition:
-    """What a layer needs of the open sizes: that `found` equal `expected`, or else be at least that.
+    """What a layer needs of the open sizes. It reads "`layer`: `subject` is `found`; expected at least `expected`"."""
 
-    `message` has a `{found}` and an `{expected}`. `layer` is a user's text.
-    """
-
+    subject: str
     found: int
+    relation: Literal["==", ">=", "<="]
     expected: int
-    equal: bool
-    message: str
-    layer: str = ""
+    layer: str = ""  # a user's text
+
+    @property
+    def always_holds(self) -> bool:
+        low, high = bounds(self.found - self.expected)
+        return (low >= 0 or self.relation == "<=") and (high <= 0 or self.relation == ">=")
 
 
 Factor = OpenAxis | Quotient | Maximum | Named
@@ -226,6 +228,11 @@ def named(name: str, size: int) -> int:
 
 def is_open(*sizes: int) -> bool:
     return any(isinstance(size, Size) for size in sizes)
+
+
+def is_axis(size: int) -> bool:
+    """Whether it is an open axis itself."""
+    return any(isinstance(factor, OpenAxis) and size == _factor(factor) for factor in factors(size))
 
 
 def typical(size: int) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import floor, log10
+from numbers import Integral
 from unicodedata import category, east_asian_width
 
 
@@ -42,8 +43,9 @@ def flop_count(count: int) -> str:
     return f"{count} FLOP" if count < 1000 else _scaled(count / 1000, 1000, ("kFLOP", "MFLOP", "GFLOP", "TFLOP"))
 
 
-def shape_text(shape: Sequence[int]) -> str:
-    return "x".join(map(str, shape)) or "scalar"
+def shape_text(shape: Sequence[int | None]) -> str:
+    """An open size is "?"."""
+    return "x".join(str(size) if isinstance(size, Integral) else "?" for size in shape) or "scalar"
 
 
 def counted(count: int, noun: str) -> str:

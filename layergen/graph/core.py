@@ -11,6 +11,7 @@ import numpy as np
 
 from layergen.common.dtypes import DType
 from layergen.common.limits import MAX_ELEMENTS, MAX_RANK
+from layergen.common.sizes import Condition, typical
 from layergen.errors import SpecError
 from layergen.ops import AvgPool, Conv, Elementwise, Op, Resample, Shape
 from layergen.ops.pool import Selection
@@ -30,7 +31,11 @@ class Tensor:
     data: np.ndarray | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        if len(self.shape) > MAX_RANK or any(size < 1 for size in self.shape) or self.size > MAX_ELEMENTS:
+        if (
+            len(self.shape) > MAX_RANK
+            or any(typical(size) < 1 for size in self.shape)
+            or typical(self.size) > MAX_ELEMENTS
+        ):
             raise SpecError(
                 f"a tensor's shape is {self.shape}; expected at most {MAX_RANK} axes, "
                 f"none empty, and at most {MAX_ELEMENTS} elements"
@@ -63,6 +68,7 @@ class Graph:
     outputs: dict[str, Tensor]
     nodes: tuple[Node, ...]
     named: dict[str, Tensor] = field(default_factory=dict)
+    conditions: tuple[Condition, ...] = ()  # on its open sizes, in the order of the layers
 
     @property
     def work(self) -> int:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from layergen.common.dtypes import DType
+from layergen.common.limits import MAX_ELEMENTS
 from layergen.common.options import PRECISIONS
+from layergen.common.sizes import bounds, is_open, settled, typical
 from layergen.kernels.view import View
 from layergen.ops import Axis, Op
 from layergen.targets import Target
@@ -35,15 +37,28 @@ class Problem(Generic[OpT]):
     band_rows: int = 0  # if set, the step runs in a chain, about this many output rows at a call
     banded: tuple[bool, bool] = (False, False)  # whether input 0 and the output are a chain's bands, and so in L2
 
+    @cached_property
+    def is_open(self) -> bool:
+        views = self.inputs + self.outputs
+        return any(is_open(*view.shape, *view.strides) for view in views) or settled(self.op) is not self.op
+
+    @cached_property
+    def typical(self) -> Problem[OpT]:
+        """The same at the typical size."""
+        if not self.is_open:
+            return self
+        inputs, outputs = (tuple(view.typical for view in views) for views in (self.inputs, self.outputs))
+        return replace(self, op=settled(self.op), inputs=inputs, outputs=outputs)
+
     @property
     def outer_bytes(self) -> tuple[int, int]:
-        """The sizes of input 0 and the output, or 0 for one that is a band."""
-        sizes = [sum(view.bytes for view in views[:1]) for views in (self.inputs, self.outputs)]
+        """The typical sizes of input 0 and the output, or 0 for one that is a band."""
+        sizes = [sum(typical(view.bytes) for view in views[:1]) for views in (self.inputs, self.outputs)]
         return sizes[0] * (not self.banded[0]), sizes[1] * (not self.banded[1])
 
     def splits_unevenly(self, groups: int) -> bool:
         """Whether that many groups of rows are too few for the threads to take whole ones."""
-        return groups < 4 * self.threads and groups % self.threads != 0
+        return typical(groups) < 4 * self.threads and typical(groups) % self.threads != 0
 
 
 @dataclass(frozen=True)
@@ -71,6 +86,9 @@ class Schedule(ABC, Generic[OpT]):
     `scratch` are there if their sizes are not zero, and are aligned; the template casts them to what they hold.
     With `packed` it also defines `{{ name }}_pack(constants..., float *packed)`. Its other functions start with
     `{{ local }}`.
+
+    Where sizes are open, so may be its units, its scratch and its dimensions, but never its settings or its packed
+    weights. It is estimated and described at the typical size.
     """
 
     problem: Problem[OpT]
@@ -80,6 +98,7 @@ class Schedule(ABC, Generic[OpT]):
     hides_traffic: ClassVar[float] = 0.5  # how far its arithmetic overlaps with its trips beyond L2
     dtypes: ClassVar[tuple[DType, ...]] = (DType.FLOAT32,)  # that its inputs and outputs may have
     precisions: ClassVar[tuple[str, ...]] = PRECISIONS  # whose bounds it meets
+    opens: ClassVar[bool] = False  # whether it takes open sizes
     check_template: ClassVar[str] = ""  # statements that return whether a thread's share of `indices` is invalid
 
     @property
@@ -126,8 +145,17 @@ class Schedule(ABC, Generic[OpT]):
         return f"steps/{type(self).__module__.split('.')[-2]}/{self.algorithm}.c.j2"
 
     @cached_property
+    def typical(self) -> Self:
+        return replace(self, problem=self.problem.typical) if self.problem.is_open else self
+
+    @cached_property
     def cycles(self) -> float:
-        return self.estimate()
+        return self.typical.estimate()
+
+    @property
+    def limits(self) -> list[tuple[str, int, int]]:
+        """Open sizes that its C can take only up to a point: what each is, the size, and the most."""
+        return []
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -189,18 +217,18 @@ def round_up(count: int, multiple: int) -> int:
 
 
 def even_size(count: int, most: int) -> int:
-    """The size, at most `most`, of the fewest pieces that share `count` about evenly."""
-    return ceil_div(count, ceil_div(count, most))
+    """The size, at most `most`, of the fewest pieces that share `count` about evenly, at its typical size."""
+    return ceil_div(typical(count), ceil_div(typical(count), most))
 
 
 def odd_lines(count: int, dtype: DType = DType.FLOAT32) -> int:
     """At least `count` elements, in an odd number of cache lines: buffers that far apart never compete for sets."""
-    return (ceil_div(count * dtype.size, LINE_BYTES) | 1) * LINE_BYTES // dtype.size
+    return (ceil_div(count * dtype.size, LINE_BYTES) // 2 * 2 + 1) * (LINE_BYTES // dtype.size)
 
 
 def headroom(terms: int) -> int:
     """A power of two to divide the terms of an average by, exactly, so that their sum cannot overflow."""
-    return 1 << (terms - 1).bit_length()
+    return 1 << (min(bounds(terms)[1], MAX_ELEMENTS) - 1).bit_length()
 
 
 def image_dimensions(prefix: str, view: View) -> dict[str, int]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from layergen.common.dtypes import DType
+from layergen.common.sizes import bounds, settled
 from layergen.ops import Shape
 
 
@@ -20,7 +21,7 @@ class View:
 
     @staticmethod
     def of(shape: Sequence[int], strides: Sequence[int], dtype: DType = DType.FLOAT32) -> View:
-        return View(tuple(shape), tuple(stride if size > 1 else 0 for size, stride in zip(shape, strides)), dtype)
+        return View(tuple(shape), tuple(stride if size != 1 else 0 for size, stride in zip(shape, strides)), dtype)
 
     @staticmethod
     def dense(shape: Shape, order: Sequence[int] | None = None, dtype: DType = DType.FLOAT32) -> View:
@@ -40,9 +41,14 @@ class View:
         return self.size * self.dtype.size
 
     @property
+    def typical(self) -> View:
+        return View.of(settled(self.shape), settled(self.strides), self.dtype)
+
+    @property
     def order(self) -> tuple[int, ...]:
         """The axes from slowest to fastest, those of size 1 first."""
-        return tuple(sorted(range(len(self.shape)), key=lambda a: (self.shape[a] > 1, -abs(self.strides[a]))))
+        reaches = [max(map(abs, bounds(stride))) for stride in self.strides]
+        return tuple(sorted(range(len(self.shape)), key=lambda a: (self.shape[a] != 1, -reaches[a])))
 
     def compact(self, order: Sequence[int] | None = None) -> View:
         """A dense view of the same shape and type."""
@@ -73,13 +79,13 @@ class View:
         for size, stride in zip(self.shape, self.strides):
             if runs and runs[-1][1] == size * stride:
                 runs[-1] = (runs[-1][0] * size, stride)
-            elif size > 1:
+            elif size != 1:
                 runs.append((size, stride))
         strides, left, stride = [], 1, 0
         for size in reversed(shape):
-            if left == 1 and size > 1:
+            if left == 1 and size != 1 and runs:
                 left, stride = runs.pop()
-            if left % size:
+            if left % size and runs:  # open sizes need not show that the last run holds the rest
                 return None
             strides.append(stride)
             left, stride = left // size, stride * size

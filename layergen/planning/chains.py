@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import gcd
 
+from layergen.common.sizes import is_open, typical
 from layergen.kernels import Schedule
 from layergen.kernels.base import ceil_div, odd_lines, round_up
 from layergen.kernels.costs import L2_ONSET, missing
@@ -48,8 +49,9 @@ def _chainable(writer: Step, reader: Step, uses: Counter[Buffer], chooser: Choos
         and band.buffer.space == "arena"
         and uses[band.buffer] == 2
         and all(len(ref.view.shape) == 4 for ref in (*writer.inputs[:1], band, reader.outputs[0]))
+        and not is_open(band.view.shape[1])
         and (band.view.channels_last or band.view.planar)
-        and band.view.bytes > SMALLEST_BANDED * chooser.target.cpu.l2
+        and typical(band.view.bytes) > SMALLEST_BANDED * chooser.target.cpu.l2
     )
 
 
@@ -59,7 +61,7 @@ def _reach(step: Step) -> Axis:
 
 
 def _row_bytes(view: View) -> int:
-    return view.shape[1] * view.shape[3] * view.dtype.size
+    return typical(view.shape[1] * view.shape[3]) * view.dtype.size
 
 
 def _unit_rows(steps: Sequence[Step]) -> Iterator[tuple[int, int]]:
@@ -75,7 +77,7 @@ def _chains(steps: Sequence[Step], chooser: Chooser) -> Iterator[tuple[float, St
     for step in reversed(steps):
         rate *= _reach(step).stride
         bytes_per_row += rate * sum(_row_bytes(ref.view) for ref in step.inputs[:1])
-    height = steps[-1].outputs[0].view.shape[2]
+    height = typical(steps[-1].outputs[0].view.shape[2])
     turns = {min(height, max(1, int(share * chooser.target.cpu.l2 / bytes_per_row))) for share in TURN_SHARES}
     rows, rate = max(_unit_rows(steps))
     turns = {min(height, round_up(turn_rows, rows // gcd(rows, rate))) for turn_rows in turns}
@@ -115,7 +117,7 @@ def _chain(steps: Sequence[Step], turn_rows: int, chooser: Chooser) -> Stage | N
 def _banded(step: Step, inputs: list[MemRef], output: MemRef, rows: int, chooser: Chooser) -> Schedule | None:
     problem = chooser.problem(step.schedule.op, tuple(ref.view for ref in inputs), (output.view,))
     banded = any(ref.buffer.space == "scratch" for ref in inputs), output.buffer.space == "scratch"
-    return chooser.best(replace(problem, threads=1, band_rows=min(rows, output.view.shape[2]), banded=banded))
+    return chooser.best(replace(problem, threads=1, band_rows=min(rows, typical(output.view.shape[2])), banded=banded))
 
 
 def _moved(step: Step, inputs: tuple[MemRef, ...], output: MemRef) -> Step:
@@ -127,7 +129,7 @@ def _moved(step: Step, inputs: tuple[MemRef, ...], output: MemRef) -> Step:
 def _band(view: View, rows: int) -> MemRef:
     """Room for that many rows of one image, with the whole tensor's shape."""
     _, channels, height, width = view.shape
-    rows = min(rows, height)
+    rows = rows if is_open(height) else min(rows, height)
     if view.channels_last:
         strides, elements = (0, 1, width * channels, channels), rows * width * channels
     else:
@@ -138,17 +140,19 @@ def _band(view: View, rows: int) -> MemRef:
 
 def _chain_cost(stage: Stage, chooser: Chooser) -> float:
     last, cpu = stage.steps[-1], chooser.target.cpu
-    batch, _, height, _ = last.outputs[0].view.shape
+    batch, _, height, _ = last.outputs[0].view.typical.shape
     share = busiest_share(last.schedule.units, chooser.threads)
     turns = batch * ceil_div(height, stage.turn_rows)
     cycles, halo = 0.0, 0
     for step, rows in zip(reversed(stage.steps), reversed(stage.rows)):
-        view = step.outputs[0].view
+        view = step.outputs[0].view.typical
         repeated = (halo + (rows.height - 1) * (step is not last)) * (chooser.threads > 1) / (batch * view.shape[2])
         cycles += chooser.price(step.schedule) * (share + repeated) + TURN_CYCLES * turns * share
         kept = max(0, rows.reach.extent - rows.reach.stride)
         if step is not stage.steps[0]:
             cycles += share * turns * 2 * kept * _row_bytes(step.inputs[0].view) / cpu.l2_rate
         halo = halo * rows.reach.stride + kept
-    spilled = missing(stage.scratch_bytes, cpu.l2, L2_ONSET)
-    return cycles + share * spilled * UNHIDDEN_SPILL * sum(band.view.bytes for band in stage.bands) / cpu.l3_rate
+    spilled = missing(typical(stage.scratch_bytes), cpu.l2, L2_ONSET)
+    return (
+        cycles + share * spilled * UNHIDDEN_SPILL * sum(typical(band.view.bytes) for band in stage.bands) / cpu.l3_rate
+    )

@@ -6,6 +6,7 @@ from hashlib import sha256
 from typing import Any
 
 from layergen.common.options import Options
+from layergen.common.sizes import typical
 from layergen.kernels import Problem, Schedule
 from layergen.kernels.base import ceil_div
 from layergen.kernels.costs import traffic_cycles
@@ -26,16 +27,17 @@ def choice_of(schedule: Schedule) -> dict[str, Any]:
 
 def busiest_share(units: int, threads: int) -> float:
     """The part of the work that falls to the thread with the most."""
-    return ceil_div(units, threads) / units
+    return ceil_div(typical(units), threads) / typical(units)
 
 
 def cost(schedule: Schedule) -> float:
     """Cycles until the last thread is done, trips beyond L2 included."""
+    cycles, schedule = schedule.cycles, schedule.typical
     problem = schedule.problem
     further = [view for index, view in enumerate(problem.inputs) if index and index not in schedule.packed_inputs]
     moved = sum(problem.outer_bytes) + sum(view.bytes for view in (*further, *problem.outputs[1:]))
     traffic = traffic_cycles(moved, problem.target) * problem.threads**0.5  # threads share the way there
-    overlapped = schedule.cycles + traffic - schedule.hides_traffic * min(schedule.cycles, traffic)
+    overlapped = cycles + traffic - schedule.hides_traffic * min(cycles, traffic)
     if schedule.shares_channels:  # its neighbours share rows, so most of each tensor changes cores
         overlapped += moved * (1 - 1 / problem.threads) / problem.target.cpu.exchange_rate
     return overlapped * busiest_share(schedule.units, problem.threads)
@@ -52,6 +54,7 @@ class Chooser:
     algorithms: list[type[Schedule]]
     choices: Choices = field(default_factory=dict)
     one_image: bool = False
+    useful_threads: int = 1  # however many there are; it may be an open size
     _ranked: dict[Problem, list[Schedule]] = field(default_factory=dict)
 
     def problem(self, op: Op, inputs: tuple[View, ...], outputs: tuple[View, ...]) -> Problem:
@@ -61,7 +64,11 @@ class Chooser:
     def ranked(self, problem: Problem) -> list[Schedule]:
         """Every candidate, best first."""
         if problem not in self._ranked:
-            fitting = (algorithm for algorithm in self.algorithms if algorithm.takes(problem))
+            fitting = (
+                algorithm
+                for algorithm in self.algorithms
+                if algorithm.takes(problem) and algorithm.opens >= problem.is_open
+            )
             schedules = [schedule for algorithm in fitting for schedule in algorithm.candidates(problem)]
             if problem.band_rows:
                 schedules = [schedule for schedule in schedules if schedule.rows]

@@ -23,14 +23,12 @@ def row_major(tensor: Tensor | View) -> View:
 def slots(node: Node, whole: MemRef) -> list[MemRef]:
     """Where the inputs of a `Concat` or a `Pad` lie in its result."""
     if isinstance(node.op, ops.Pad):
-        return [whole.sliced([range(n, n + size) for (n, _), size in zip(node.op.widths, node.inputs[0].shape)])]
+        return [whole.sliced([before for before, _ in node.op.widths], node.inputs[0].shape)]
     assert isinstance(node.op, ops.Concat)
-    refs, start = [], 0
+    refs, starts = [], [0] * len(whole.view.shape)
     for part in node.inputs:
-        ranges = [range(size) for size in part.shape]
-        ranges[node.op.axis] = range(start, start + part.shape[node.op.axis])
-        refs.append(whole.sliced(ranges))
-        start += part.shape[node.op.axis]
+        refs.append(whole.sliced(starts, part.shape))
+        starts[node.op.axis] += part.shape[node.op.axis]
     return refs
 
 

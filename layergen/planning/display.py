@@ -16,7 +16,9 @@ def describe(plan: Plan) -> str:
     rows = [("step", "", "layer", "operation", "output", "work", "schedule")]
     for number, (step, mark) in enumerate(zip(plan.steps, chain_marks(plan))):
         work = text.flop_count(step.flops)
-        rows.append((str(number), mark, label(step), step.schedule.title, result(step), work, step.schedule.describe()))
+        rows.append(
+            (str(number), mark, label(step), step.schedule.title, result(step), work, step.schedule.typical.describe())
+        )
     return "\n".join([heading(plan), "", *text.table(rows, "><<<<><"), "", *chain_notes(plan), *memory_notes(plan)])
 
 

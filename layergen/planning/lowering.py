@@ -38,7 +38,8 @@ class _Lowering:
         sources, result = [self.refs[tensor] for tensor in node.inputs], node.outputs[0]
         match node.op:
             case ops.Slice(ranges):
-                self.refs[result] = sources[0].sliced(ranges)
+                starts, steps = [kept.start for kept in ranges], [kept.step for kept in ranges]
+                self.refs[result] = sources[0].sliced(starts, result.shape, steps)
             case ops.Transpose(order):
                 self.refs[result] = sources[0].transposed(order)
             case ops.Reshape(shape):
@@ -73,12 +74,12 @@ class _Lowering:
         raise AssertionError("a row-major buffer takes any shape")
 
     def _fill_margins(self, pad: ops.Pad, whole: MemRef) -> None:
-        inside = [range(size) for size in whole.view.shape]
+        starts, shape = [0] * len(pad.widths), list(whole.view.shape)
         for axis, ((before, after), size) in enumerate(zip(pad.widths, whole.view.shape)):
-            for margin in filter(None, (range(before), range(size - after, size))):
-                slab = whole.sliced([*inside[:axis], margin, *inside[axis + 1 :]])
-                self._map(ops.const(pad.value), (), slab)
-            inside[axis] = range(before, size - after)
+            for starts[axis], shape[axis] in (0, before), (size - after, after):
+                if shape[axis]:
+                    self._map(ops.const(pad.value), (), whole.sliced(starts, tuple(shape)))
+            starts[axis], shape[axis] = before, size - before - after
 
     def _compute(self, node: Node) -> None:
         given = [self.refs[tensor].view for tensor in node.inputs]

@@ -3,8 +3,10 @@
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import accumulate, product
 
+from layergen.common.sizes import greater, named
 from layergen.kernels.base import LINE_BYTES, round_up
 from layergen.planning.steps import Buffer
 
@@ -35,7 +37,7 @@ class Allocation:
 
     @property
     def end(self) -> int:
-        return self.offset + round_up(self.buffer.bytes, LINE_BYTES)
+        return self.offset + round_up(self.buffer.typical_bytes, LINE_BYTES)
 
 
 def plan_arena(touched: Sequence[Iterable[Buffer]], threads: int) -> list[Allocation]:
@@ -54,7 +56,7 @@ def plan_arena(touched: Sequence[Iterable[Buffer]], threads: int) -> list[Alloca
         return min(_sweep(lives, backwards=False), _sweep(lives, backwards=True), key=arena_bytes)
     tight: list[Allocation] = []
     for centring, priority in product(dict.fromkeys([threads > 1, False]), PRIORITIES):
-        ranks = {buffer: priority(buffer.bytes, *life) for buffer, life in lives.items()}
+        ranks = {buffer: priority(buffer.typical_bytes, *life) for buffer, life in lives.items()}
         order = sorted(lives, key=ranks.__getitem__, reverse=True)
         arena = _first_fit({buffer: lives[buffer] for buffer in order}, neighbours, centring=centring)
         if arena_bytes(arena) <= (CENTRED_SLACK if centring else SLACK) * peak_bytes(arena):
@@ -87,10 +89,12 @@ def _first_fit(lives: Lives, neighbours: dict[Buffer, list[Buffer]], *, centring
     spans: dict[Buffer, tuple[int, int]] = {}
     for buffer, life in lives.items():
         taken = sorted(spans[other] for other in neighbours[buffer] if other in spans)
-        half = buffer.bytes // 2 // LINE_BYTES * LINE_BYTES
+        half = buffer.typical_bytes // 2 // LINE_BYTES * LINE_BYTES
         centred = (centre - half for centre in centres if centring and centre >= half)
-        offset = next((start for start in centred if _first_gap(taken, start, buffer.bytes) == start), None)
-        arena.append(Allocation(buffer, _first_gap(taken, 0, buffer.bytes) if offset is None else offset, *life))
+        offset = next((start for start in centred if _first_gap(taken, start, buffer.typical_bytes) == start), None)
+        arena.append(
+            Allocation(buffer, _first_gap(taken, 0, buffer.typical_bytes) if offset is None else offset, *life)
+        )
         spans[buffer] = arena[-1].offset, arena[-1].end
         if len(centres) < MOST_CENTRES and arena[-1].offset + half not in centres:
             centres.append(arena[-1].offset + half)
@@ -118,7 +122,7 @@ def _sweep(lives: Lives, *, backwards: bool) -> list[Allocation]:
         if dying:
             heap.release(arena[buffer].offset, arena[buffer].end)
         else:
-            arena[buffer] = Allocation(buffer, heap.take(round_up(buffer.bytes, LINE_BYTES)), *lives[buffer])
+            arena[buffer] = Allocation(buffer, heap.take(round_up(buffer.typical_bytes, LINE_BYTES)), *lives[buffer])
     return list(arena.values())
 
 
@@ -158,11 +162,37 @@ class _Heap:
         return start, end
 
 
+def open_layout(arena: Sequence[Allocation]) -> tuple[dict[Buffer, int], int]:
+    """Offsets for any size, and the total. Each buffer starts above those that it lay above at the typical size."""
+    arena = sorted(arena, key=lambda allocation: allocation.offset)
+    offsets: dict[Buffer, int] = {}
+    under: list[set[int]] = []
+
+    def top(lower: Iterable[int], name: str) -> tuple[int, set[int]]:
+        """Where some buffers end, and all that lie under that."""
+        end, covered = [0], set[int]()
+        for index in sorted(lower, reverse=True):
+            if index not in covered:
+                end.append(offsets[arena[index].buffer] + round_up(arena[index].buffer.bytes, LINE_BYTES))
+                covered |= {index, *under[index]}
+        return named(name, reduce(greater, end[1:] or end)), covered
+
+    for number, own in enumerate(arena):
+        alive = (
+            index for index, other in enumerate(arena[:number]) if other.first <= own.last and own.first <= other.last
+        )
+        offsets[own.buffer], covered = top(alive, f"where tensor {number} starts")
+        under.append(covered)
+    return offsets, top(range(len(arena)), "where the tensors end")[0]
+
+
 def arena_bytes(arena: Sequence[Allocation]) -> int:
     return max((allocation.end for allocation in arena), default=0)
 
 
 def peak_bytes(arena: Sequence[Allocation]) -> int:
     """The largest total of buffers alive at once: what a perfect arena would take."""
-    changes = sorted([(a.first, a.buffer.bytes) for a in arena] + [(a.last + 1, -a.buffer.bytes) for a in arena])
+    changes = sorted(
+        [(a.first, a.buffer.typical_bytes) for a in arena] + [(a.last + 1, -a.buffer.typical_bytes) for a in arena]
+    )
     return max(accumulate(change for _, change in changes), default=0)

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from layergen.common.options import Options
 from layergen.common.shapes import from_nchw
+from layergen.common.sizes import greater, is_open, named, settled, typical
 from layergen.graph import Graph, Tensor
 from layergen.kernels import Schedule
 from layergen.kernels.base import LINE_BYTES, round_up
@@ -16,7 +17,7 @@ from layergen.ops import Conv
 from layergen.planning.chains import form_stages
 from layergen.planning.choice import Choices, Chooser
 from layergen.planning.lowering import lower
-from layergen.planning.memory import Allocation, arena_bytes, peak_bytes, plan_arena
+from layergen.planning.memory import Allocation, arena_bytes, open_layout, peak_bytes, plan_arena
 from layergen.planning.stages import Stage
 from layergen.planning.steps import Buffer, MemRef, Step
 from layergen.targets import Target
@@ -27,7 +28,7 @@ FLOPS_PER_BARRIER = 200_000  # or than it has waited for the others after a step
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """Stages run in order, with a barrier between them."""
+    """Stages run in order, with a barrier between them. Figures are for the typical size, unless called open."""
 
     stages: tuple[Stage, ...]
     chooser: Chooser
@@ -74,7 +75,7 @@ class Plan:
     @cached_property
     def offsets(self) -> dict[Step | Buffer, int]:
         """Where each buffer and each step's packed weights start in their space, in bytes."""
-        offsets: dict[Step | Buffer, int] = {each.buffer: each.offset for each in self.arena}
+        offsets: dict[Step | Buffer, int] = dict(self._layout[0].items())
         start = 0
         for item, size in self.packed.items():
             offsets[item] = start
@@ -84,17 +85,34 @@ class Plan:
         return offsets
 
     @cached_property
+    def _layout(self) -> tuple[dict[Buffer, int], int]:
+        if is_open(*(each.buffer.bytes for each in self.arena)):
+            return open_layout(self.arena)
+        return {each.buffer: each.offset for each in self.arena}, arena_bytes(self.arena)
+
+    @property
+    def open_arena_bytes(self) -> int:
+        return self._layout[1]
+
+    @property
     def arena_bytes(self) -> int:
-        return arena_bytes(self.arena)
+        return typical(self.open_arena_bytes)
 
     @cached_property
     def peak_live_bytes(self) -> int:
         return peak_bytes(self.arena)
 
     @cached_property
-    def scratch_bytes(self) -> int:
+    def open_scratch_bytes(self) -> int:
         """For each thread."""
-        return max(stage.scratch_bytes for stage in self.stages)
+        most = 0
+        for size in dict.fromkeys(stage.scratch_bytes for stage in self.stages):
+            most = named("most scratch so far", greater(most, size))
+        return most
+
+    @property
+    def scratch_bytes(self) -> int:
+        return typical(self.open_scratch_bytes)
 
     @cached_property
     def packed_bytes(self) -> int:
@@ -110,14 +128,15 @@ def make_plan(
     graph: Graph, target: Target, threads: int, options: Options, choices: Choices, algorithms: list[type[Schedule]]
 ) -> Plan:
     """Plans an optimised graph. Its inputs and outputs are the C arguments input0, ... and output0, ..."""
-    threads = max(1, min(threads, graph.work // (FLOPS_PER_THREAD + FLOPS_PER_BARRIER * len(graph.nodes))))
+    useful = graph.work // (FLOPS_PER_THREAD + FLOPS_PER_BARRIER * len(graph.nodes))
+    threads = max(1, min(threads, typical(useful)))
     weights = sum(
         likely_packed_bytes(node.op, node.inputs[1].size, options.precision)
         for node in graph.nodes
         if isinstance(node.op, Conv)
     )
-    one_image = all(tensor.shape[:1] <= (1,) for tensor in graph.inputs.values())
-    chooser = Chooser(target, threads, weights, options, algorithms, choices, one_image)
+    one_image = all(settled(tensor.shape[:1]) <= (1,) for tensor in graph.inputs.values())
+    chooser = Chooser(target, threads, weights, options, algorithms, choices, one_image, useful)
     inputs, outputs = (
         [
             MemRef.fresh(outer_view(tensor, options.layout), f"{role}{index}")

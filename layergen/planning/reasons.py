@@ -62,7 +62,7 @@ def _row(outcome: str, schedule: Schedule, winner: Schedule, reason: str) -> tup
         f"{cost(schedule):,.0f}",
         margin,
         f"{schedule.cycles:,.0f}",
-        str(schedule.units),
-        schedule.describe(),
+        str(schedule.typical.units),
+        schedule.typical.describe(),
         reason,
     )

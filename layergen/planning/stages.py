@@ -1,8 +1,10 @@
 """What threads do between two barriers."""
 
 from dataclasses import dataclass
+from functools import reduce
 from itertools import accumulate
 
+from layergen.common.sizes import greater
 from layergen.kernels.base import LINE_BYTES, Rows, round_up
 from layergen.planning.steps import Buffer, MemRef, Step
 
@@ -37,5 +39,8 @@ class Stage:
 
     @property
     def _scratch_cuts(self) -> list[int]:
-        sizes = [max(step.schedule.scratch_bytes for step in self.steps), *(band.buffer.bytes for band in self.bands)]
+        sizes = [
+            reduce(greater, (step.schedule.scratch_bytes for step in self.steps)),
+            *(band.buffer.bytes for band in self.bands),
+        ]
         return list(accumulate(round_up(size, LINE_BYTES) for size in sizes))

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
+from layergen.common.sizes import typical
 from layergen.graph import Tensor
 from layergen.kernels import Schedule
 from layergen.kernels.view import View
@@ -19,6 +21,10 @@ class Buffer:
     bytes: int
     constant: Tensor | None = None  # what a "packed" buffer is a copy of
 
+    @property
+    def typical_bytes(self) -> int:
+        return typical(self.bytes)
+
 
 @dataclass(frozen=True)
 class MemRef:
@@ -32,10 +38,10 @@ class MemRef:
     def fresh(view: View, space: str = "arena") -> MemRef:
         return MemRef(Buffer(space, view.bytes), view)
 
-    def sliced(self, ranges: Sequence[range]) -> MemRef:
-        axes = list(zip(ranges, self.view.strides))
-        view = View.of(list(map(len, ranges)), [kept.step * stride for kept, stride in axes], self.view.dtype)
-        return MemRef(self.buffer, view, self.offset + sum(kept.start * stride for kept, stride in axes))
+    def sliced(self, starts: Sequence[int], shape: Shape, steps: Sequence[int] = ()) -> MemRef:
+        strides = [stride * step for stride, step in zip_longest(self.view.strides, steps, fillvalue=1)]
+        offset = self.offset + sum(start * stride for start, stride in zip(starts, self.view.strides))
+        return MemRef(self.buffer, View.of(shape, strides, self.view.dtype), offset)
 
     def transposed(self, order: Sequence[int]) -> MemRef:
         return replace(self, view=self.view.transposed(order))
@@ -61,10 +67,11 @@ class Step:
 
     @property
     def flops(self) -> int:
-        """Of the operation as defined, however few the algorithm takes."""
-        return self.schedule.op.flops(*(ref.view.shape for ref in self.inputs))
+        """Of the operation as defined, however few the algorithm takes. Like its bytes, at the typical size."""
+        problem = self.schedule.problem.typical
+        return problem.op.flops(*(view.shape for view in problem.inputs))
 
     @property
     def bytes_moved(self) -> int:
         """The least traffic that it needs: its packed weights and each tensor once."""
-        return self.schedule.packed_bytes + sum(ref.view.bytes for ref in (*self.operands, *self.outputs))
+        return self.schedule.packed_bytes + sum(typical(ref.view.bytes) for ref in (*self.operands, *self.outputs))

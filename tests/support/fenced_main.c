@@ -14,7 +14,8 @@
 
 /* The program. Its ports are its inputs, and then its outputs. */
 extern const int input_count, port_count;
-extern const size_t port_bytes[], weight_bytes, packed_bytes, arena_bytes, scratch_bytes;
+extern size_t port_bytes[], weight_bytes, packed_bytes, arena_bytes, scratch_bytes;
+void fenced_measure(void); /* sets those sizes, if they are open */
 int fenced_pack(const float *weights, void *packed);
 int fenced_run(const void *packed, void *const *ports, void *workspace, int threads);
 
@@ -105,6 +106,7 @@ int main(int count, char **arguments)
     for (int i = 0; i < port_count; i++)
         sprintf(names[i], i < input_count ? "input %d" : "output %d", i < input_count ? i : i - input_count);
 
+    fenced_measure();
     weights = received("weights", weight_bytes);
     packed = fenced("packed", packed_bytes, 1);
     require(!fenced_pack((const float *)weights.data, packed.data), "packing failed");

@@ -164,14 +164,15 @@ def _assert_same(outputs, others, difference):
         np.testing.assert_array_equal(others[name], array, err_msg=f"{name!r} depends on {difference}")
 
 
-def _sizes(inputs, port_bytes, weights=0, packed=0, arena=0, scratch=0):
+def _sizes(inputs, port_bytes, weights=0, packed=0, arena=0, scratch=0, measuring=""):
     """The C that describes a program's memory to fenced_main.c."""
     return f"""
         #include <stddef.h>
         const int input_count = {inputs}, port_count = {len(port_bytes)};
-        const size_t port_bytes[] = {{{", ".join(map(str, port_bytes))}}};
-        const size_t weight_bytes = {weights}, packed_bytes = {packed};
-        const size_t arena_bytes = {arena}, scratch_bytes = {scratch};
+        size_t port_bytes[] = {{{", ".join(map(str, port_bytes))}}};
+        size_t weight_bytes = {weights}, packed_bytes = {packed};
+        size_t arena_bytes = {arena}, scratch_bytes = {scratch};
+        void fenced_measure(void) {{ {measuring} }}
     """
 
 

@@ -15,6 +15,7 @@ from layergen.ops import MaxPool
 @dataclass(frozen=True)
 class ByteMax(Windowed[MaxPool]):
     algorithm = "byte_max"
+    opens = True
     dtypes = (DType.UINT8,)
 
     @classmethod
