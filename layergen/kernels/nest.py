@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
+from typing import Self
 
 from layergen.common.dtypes import DType
+from layergen.common.sizes import is_open, settled, typical
 from layergen.kernels.base import LINE_FLOATS, OpT, Problem, Rows, Schedule, ceil_div, even_size, round_up
 from layergen.kernels.view import View
 from layergen.ops import Shape
@@ -89,8 +91,8 @@ class Nest:
             grain = cut.size // problem.outputs[0].shape[2]
             return Nest(images, tuple(others(around, *images)), tuple(inner), cut, grain)
         first, floats = len(around), floats * prod(loop.size for loop in inner)
-        divisible = bool(inner) and inner[0].size > grain
-        while first and (floats < SPAN_FLOATS or not (divisible or around[first:])):
+        divisible = bool(inner) and (is_open(inner[0].size) or inner[0].size > grain)
+        while first and (_extends_span(around[first - 1], floats) or not (divisible or around[first:])):
             first -= 1
             floats *= around[first].size
         outer, walked = tuple(around[:first]), tuple(around[first:])
@@ -107,12 +109,30 @@ class Nest:
         return prod(loop.size for loop in self.outer + self.walked)
 
 
+def _extends_span(loop: Loop, floats: int) -> bool:
+    """An open batch of one is never what is cut: it would leave a large image to one thread."""
+    return typical(floats) < SPAN_FLOATS and not (is_open(loop.size) and typical(loop.size) == 1)
+
+
 class NestSchedule(Schedule[OpT]):
     """A schedule whose step is the `step` of templates/steps/_nest.j2."""
 
     @cached_property
+    def loops(self) -> list[Loop]:
+        return output_loops(self.problem)
+
+    @cached_property
     def nest(self) -> Nest:
         raise NotImplementedError
+
+    @cached_property
+    def typical(self) -> Self:
+        """It keeps these loops, which its settings count, though more may merge at the typical size."""
+        if not self.problem.is_open:
+            return self
+        schedule = replace(self, problem=self.problem.typical)
+        vars(schedule)["loops"] = list(map(settled, self.loops))
+        return schedule
 
     @cached_property
     def types(self) -> list[DType]:

@@ -1,12 +1,11 @@
 """What the algorithms for `Elementwise` have in common, and which formulas floats cannot compute."""
 
-from functools import cached_property
 from typing import Any
 
 from layergen.common.dtypes import DType
 from layergen.kernels.base import Problem
 from layergen.kernels.costs import expression_cycles
-from layergen.kernels.nest import Loop, NestSchedule, output_loops
+from layergen.kernels.nest import Loop, NestSchedule
 from layergen.ops import Elementwise, Expr, X
 
 ROUNDINGS = ("trunc", "floor", "ceil", "round")
@@ -18,6 +17,7 @@ DONE_BY_STORE = {DType.UINT8: "to_byte", DType.FLOAT16: "to_half"}
 class Formula(NestSchedule[Elementwise]):
     """It works on any types, in lanes of floats unless it is `in_integers`."""
 
+    opens = True
     in_integers = False
 
     @classmethod
@@ -32,10 +32,6 @@ class Formula(NestSchedule[Elementwise]):
             return result.wide and types[0].wide and DType.INT64 in (result, types[0])
         multiplies = any(part.function == "mul" for part in expr.walk())
         return (result.whole or (result == DType.FLOAT32 and not multiplies)) and needs_integers(expr, types, result)
-
-    @cached_property
-    def loops(self) -> list[Loop]:
-        return output_loops(self.problem)
 
     @property
     def expr(self) -> Expr:

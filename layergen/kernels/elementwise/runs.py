@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from layergen.common.dtypes import DType
+from layergen.common.sizes import is_open, settled
 from layergen.kernels.base import LINE_BYTES, LINE_FLOATS, Problem, ceil_div
 from layergen.kernels.elementwise.formula import CLOSED, ROUNDINGS, Formula, divides, is_whole, needs_integers
 from layergen.kernels.moves import CALL_CYCLES, loading_cycles, storing_cycles
@@ -25,7 +26,7 @@ class Runs(Formula):
 
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator["Runs"]:
-        loops = output_loops(problem)
+        loops = list(map(settled, output_loops(problem)))
         yield cls(problem, len(loops) - 1)
         longest = max(range(len(loops)), key=lambda index: (loops[index].role != "images", loops[index].size))
         if loops[-1].size < min(problem.target.lanes, loops[longest].size):
@@ -99,8 +100,8 @@ class ShortPixels(Formula):
         if len(loops := output_loops(problem)) >= 2:
             pixels, channels = loops[-2:]
             kinds = cls(problem).kinds
-            fits = channels.size <= problem.target.lanes // 2 and not channels.role and pixels.role != "images"
-            if fits and all(kinds) and kinds[-1] == "dense":
+            few = not is_open(channels.size) and channels.size <= problem.target.lanes // 2
+            if few and not channels.role and pixels.role != "images" and all(kinds) and kinds[-1] == "dense":
                 yield cls(problem)
 
     @property

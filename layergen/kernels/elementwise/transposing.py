@@ -7,6 +7,7 @@ from math import prod
 from typing import Any
 
 from layergen.common.dtypes import DType
+from layergen.common.sizes import bounds, is_open, lesser, typical
 from layergen.kernels.base import Problem
 from layergen.kernels.elementwise.formula import Formula
 from layergen.kernels.moves import CALL_CYCLES, can_weave, loading_cycles, storing_cycles, weaving_cycles
@@ -27,7 +28,7 @@ def _moves(problem: Problem[Any]) -> bool:
 def _moving(loops: list[Loop], view: int) -> list[Loop]:
     """The loops that a schedule may take over, from the view's fastest to its slowest."""
     moving = [loop for loop in loops if loop.role != "images" and loop.strides[view]]
-    return sorted(moving, key=lambda loop: abs(loop.strides[view]))
+    return sorted(moving, key=lambda loop: max(map(abs, bounds(loop.strides[view]))))
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ class Blocks(Formula):
     @cached_property
     def sides(self) -> list[Loop]:
         """The side that is cut into units, then the other."""
-        return sorted([self.read, self.written], key=lambda loop: (loop.role != "rows", -loop.size))
+        sides = self.read, self.written
+        return sorted(sides, key=lambda loop: (loop.role != "rows", not is_open(loop.size), -typical(loop.size)))
 
     @property
     def copies_floats(self) -> bool:
@@ -67,7 +69,7 @@ class Blocks(Formula):
     @property
     def staged(self) -> bool:
         """Whether a square's rows would all land in one set of the L1 cache, so that blocks go by way of scratch."""
-        crowded = self.sides[0] is self.written and self.read.strides[DESTINATION] % 512 == 0
+        crowded = self.sides[0] is self.written and typical(self.read.strides[DESTINATION]) % 512 == 0
         return crowded and self.types[DESTINATION] == DType.FLOAT32
 
     @property
@@ -75,7 +77,7 @@ class Blocks(Formula):
         """The likeliest first. Stores that lie a multiple of 1 KiB apart do best close together."""
         if self.staged:
             return 256, 128, 64
-        return (32, 64, 16) if self.read.strides[DESTINATION] % 256 == 0 else (64, 16, 256)
+        return (32, 64, 16) if typical(self.read.strides[DESTINATION]) % 256 == 0 else (64, 16, 256)
 
     @property
     def scratch_bytes(self) -> int:
@@ -99,7 +101,7 @@ class Blocks(Formula):
         return {
             "BLOCK": self.block,
             "WIDTH": width,
-            "SQUARE": min(width, self.target.lanes),
+            "SQUARE": lesser(width, self.target.lanes),
             "IN_ROW": self.written.strides[SOURCE],
             "IN_STEP": self.read.strides[SOURCE],
             "OUT_ROW": self.read.strides[DESTINATION],
@@ -131,7 +133,7 @@ class Weave(Formula):
                 schedule = cls(problem, woven, depth)
                 if can_weave(problem.target, ways) and (depth == 1 or not schedule.reverses):
                     yield schedule
-                if loop.role:
+                if loop.role or is_open(loop.size):
                     break
                 ways *= loop.size
 
