@@ -7,10 +7,10 @@ A `Size` stands wherever an `int` does, and never passes for its typical value. 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
 from functools import cached_property, reduce
-from itertools import product
+from itertools import chain, product
 from math import gcd, prod
 from numbers import Integral
 from operator import is_
@@ -115,6 +115,15 @@ class Condition:
     def always_holds(self) -> bool:
         low, high = bounds(self.found - self.expected)
         return (low >= 0 or self.relation == "<=") and (high <= 0 or self.relation == ">=")
+
+    def holds(self, axes: Mapping[str, int] | None = None) -> bool:
+        """At these sizes of the open axes, or else at their typical ones."""
+        return settled(self, axes).always_holds
+
+    def __str__(self) -> str:
+        """At the typical size."""
+        relation = {"==": "", ">=": "at least ", "<=": "at most "}[self.relation]
+        return f"{self.subject} is {typical(self.found)}; expected {relation}{typical(self.expected)}"
 
 
 Factor = OpenAxis | Quotient | Maximum | Named
@@ -248,18 +257,64 @@ def at(size: int, axes: Mapping[str, int]) -> int:
 
 
 def settled(value: T, axes: Mapping[str, int] | None = None) -> T:
-    """With numbers for the sizes in it, however deep in tuples and dataclasses. It is itself if it has none."""
+    """With numbers for the sizes in it."""
+    return with_sizes(value, lambda size: at(size, axes or {}))
+
+
+def with_sizes(value: T, change: Callable[[int], int]) -> T:
+    """With each open size in it changed, however deep in tuples and dataclasses. It is itself if none changes."""
     given: Any = value
     if isinstance(given, Size):
-        return cast(T, at(given, axes or {}))
+        return value if (size := change(given)) == given else cast(T, size)
     if isinstance(given, tuple):
-        parts = [settled(part, axes) for part in given]
+        parts = [with_sizes(part, change) for part in given]
         return value if all(map(is_, parts, given)) else cast(T, getattr(given, "_make", tuple)(parts))
     if is_dataclass(given) and not isinstance(given, type):
         old = {field.name: getattr(given, field.name) for field in fields(given)}
-        changed = {name: new for name, part in old.items() if (new := settled(part, axes)) is not part}
+        changed = {name: new for name, part in old.items() if (new := with_sizes(part, change)) is not part}
         return cast(T, replace(given, **changed)) if changed else value
     return value
+
+
+def whole(size: Any) -> int:
+    """As `int`, but an open size stays."""
+    return size if isinstance(size, Size) else int(size)
+
+
+def axes_of(*sizes: int) -> set[OpenAxis]:
+    """The open axes that they depend on."""
+    found: set[OpenAxis] = set()
+    for factor in chain(*map(factors, sizes)):
+        found |= {factor} if isinstance(factor, OpenAxis) else axes_of(*_operands(factor))
+    return found
+
+
+def substituted(size: int, old: Factor, value: int) -> int:
+    """With `value` in place of a factor, at any depth."""
+
+    def new(factor: Factor) -> int:
+        if factor == old:
+            return value
+        operands = [substituted(operand, old, value) for operand in _operands(factor)]
+        if operands == _operands(factor):
+            return _factor(factor)
+        if isinstance(factor, Named):
+            return named(factor.name, *operands)
+        return operands[0] // operands[1] if isinstance(factor, Quotient) else greater(*operands)
+
+    if not isinstance(size, Size):
+        return size
+    return sum(prod(map(new, own), start=n) for own, n in size.terms.items())
+
+
+def solutions(size: int) -> Iterator[tuple[Factor, int]]:
+    """Factors that the others decide if the size is 0, and their values."""
+    if isinstance(size, Size):
+        for own, n in size.terms.items():
+            if len(own) == 1 and all(other % n == 0 for other in size.terms.values()):
+                value = _factor(own[0]) - size // n
+                if own[0] not in factors(value):
+                    yield own[0], value
 
 
 def bounds(size: int) -> Bounds:
@@ -279,6 +334,13 @@ def lesser(left: int, right: int) -> int:
 def factors(size: int) -> Iterator[Factor]:
     if isinstance(size, Size):
         yield from dict.fromkeys(factor for own in size.terms for factor in own)
+
+
+def _operands(factor: Factor) -> list[int]:
+    match factor:
+        case Quotient(left, right) | Maximum(left, right):
+            return [left, right]
+    return [factor.size] if isinstance(factor, Named) else []
 
 
 def _evaluated(size: Size, axes: Mapping[str, int]) -> int:
@@ -311,19 +373,20 @@ def _grouped(size: int) -> str:
 
 def _quotient(dividend: Size, divisor: int) -> int:
     """Whole multiples move outside, and nested quotients become one, so that equal sizes come out alike."""
-    whole = _sum({own: n // divisor for own, n in dividend.terms.items() if n % divisor == 0 or not own})
-    rest = dividend - whole * divisor
+    outside = _sum({own: n // divisor for own, n in dividend.terms.items() if n % divisor == 0 or not own})
+    rest = dividend - outside * divisor
     if not isinstance(rest, Size):
-        return whole
+        return outside
     varying, shift = {own: n for own, n in rest.terms.items() if own}, rest.terms.get((), 0)
     if next(iter(varying.values())) < 0:
-        return whole - (divisor - 1 - rest) // divisor
+        return outside - (divisor - 1 - rest) // divisor
     if (common := gcd(divisor, *varying.values())) > 1:
-        return whole + (Size({own: n // common for own, n in varying.items()}) + shift // common) // (divisor // common)
+        reduced = Size({own: n // common for own, n in varying.items()}) + shift // common
+        return outside + reduced // (divisor // common)
     match list(varying.items()):
         case [((Quotient(inner, by),), 1)] if not is_open(by):
-            return whole + (inner + shift * by) // (by * divisor)
-    return whole + _factor(Quotient(rest, divisor))
+            return outside + (inner + shift * by) // (by * divisor)
+    return outside + _factor(Quotient(rest, divisor))
 
 
 def _exact_quotient(dividend: int, divisor: Size) -> int | None:

@@ -87,7 +87,7 @@ def _behind_an_axis(op: Op) -> Op | None:
         case ops.Transpose():
             return ops.Transpose((0, *(axis + 1 for axis in op.order)))
         case ops.Slice():
-            return ops.Slice((range(1), *op.ranges))
+            return ops.Slice((ops.Cut(0, 1), *op.ranges))
         case ops.Concat() | ops.TopK() | ops.Gather():
             return replace(op, axis=op.axis + 1)
         case ops.Pad():
@@ -190,7 +190,7 @@ def _keeps_apart(node: Node, axis: int) -> bool:
         case ops.Transpose():
             return op.order[axis] == axis
         case ops.Slice():
-            return op.ranges[axis] == range(shape[axis])
+            return op.ranges[axis] == ops.Cut(0, shape[axis])
         case ops.Concat() | ops.TopK() | ops.Gather():
             return op.axis != axis
         case ops.Pad():
@@ -217,7 +217,7 @@ def _resized(
         case ops.Elementwise():
             return (builder.map(op.expr, *inputs, shape=shape, dtype=dtype),)
         case ops.Slice():
-            op = ops.Slice((*op.ranges[:axis], range(shape[axis]), *op.ranges[axis + 1 :]))
+            op = op.along(axis, ops.Cut(0, shape[axis]))
     return builder.add(op, *inputs, dtype=dtype)
 
 

@@ -1,6 +1,7 @@
 """Builds graphs, folding constants and dropping operations that do nothing."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from math import prod
 from typing import Literal, NamedTuple
 
@@ -10,9 +11,11 @@ from numpy.typing import ArrayLike
 from layergen import ops
 from layergen.common.dtypes import DType
 from layergen.common.limits import MAX_FOLDED_ELEMENTS, MAX_FOLDED_TOTAL, MAX_NODES, MAX_RANK
+from layergen.common.sizes import Condition, TiedError, at, axes_of, is_open, settled, whole
 from layergen.errors import SpecError
 from layergen.graph.core import Graph, Node, Tensor, evaluate
-from layergen.ops import Expr, Op, Shape, Taps, Window
+from layergen.graph.spelling import Spelling
+from layergen.ops import Cut, Expr, Op, Shape, Taps, Window
 from layergen.ops.elementwise import broadcast
 from layergen.ops.reduce import normalize_axis
 
@@ -40,13 +43,54 @@ class Builder:
         self.named: dict[str, Tensor] = {}
         self.nodes: list[Node] = []
         self.sizings: dict[Hashable, Sizing] = {}  # by a key that is the same at any size
+        self.conditions: list[Condition] = []
+        self.spelling = Spelling()
         self.label = ""
         self.folded = 0
+        self.opened = False  # whether any input has an open axis
 
     def finish(self, outputs: Mapping[str, Tensor]) -> Graph:
-        return Graph(self.inputs, dict(outputs), tuple(self.nodes), self.named).pruned()
+        graph = Graph(self.inputs, dict(outputs), tuple(self.nodes), self.named, tuple(self.conditions))
+        return self.spelling.applied(graph.pruned())
+
+    def _varies(self, op: Op) -> bool:
+        return self.opened and settled(op) is not op
+
+    def require(self, condition: Condition) -> None:
+        """Tests it now at the typical size, and leaves any other to the graph's conditions."""
+        if condition.always_holds:
+            return
+        found, expected = condition.found, condition.expected
+        if condition.relation == "==" and is_open(found) != is_open(expected):
+            largest = {axis.name: axis.most for axis in axes_of(found, expected)}
+            if at(found - expected, largest):
+                raise TiedError(f"{condition.subject} is {found}; expected {expected}")
+        if not condition.holds():
+            raise SpecError(str(condition))
+        if condition.relation != "==" or self.spelling.equate(found, expected):
+            self.conditions.append(replace(condition, layer=self.label))
+
+    def _fitted(self, op: Op, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """Requires what `op` needs of open sizes, and gives those that must be equal one spelling."""
+        shapes = [tensor.shape for tensor in inputs]
+        for condition in op.conditions(*shapes):
+            if is_open(condition.found, condition.expected):  # `infer` tests the others
+                self.require(condition)
+                if condition.relation == "==" and condition.found != condition.expected:
+                    old, new = condition.found, condition.expected
+                    old, new = (old, new) if is_open(old) else (new, old)
+                    shapes = [tuple(new if size == old else size for size in shape) for shape in shapes]
+        return tuple(map(self._respelled, inputs, shapes))
+
+    def _respelled(self, x: Tensor, shape: Shape) -> Tensor:
+        """A view, which `finish` most often makes needless."""
+        if shape == x.shape:
+            return x
+        self.nodes.append(Node(ops.Slice.whole(shape), (x,), (Tensor(shape, x.dtype),), self.label))
+        return self.nodes[-1].outputs[0]
 
     def input(self, name: str, shape: Shape, dtype: DType = DType.FLOAT32) -> Tensor:
+        self.opened |= is_open(*shape)
         self.inputs[name] = self.named[name] = Tensor(tuple(shape), dtype)
         return self.inputs[name]
 
@@ -69,11 +113,13 @@ class Builder:
 
     def add(self, op: Op, *inputs: Tensor, dtype: DType | None = None) -> tuple[Tensor, ...]:
         """Applies `op` and returns all of its outputs. `dtype` is the first's, if that is not the usual one."""
+        if self.opened:
+            inputs = self._fitted(op, inputs)
         shapes = [tensor.shape for tensor in inputs]
         shape = op.infer(*shapes)
         usual = inputs[0].dtype if op.exact and op.dtypes[0] == DType.FLOAT32 else op.dtypes[0]
         outputs = tuple(Tensor(shape, each) for each in (dtype or usual, *op.dtypes[1:]))
-        if len(outputs) == 1 and all(tensor.data is not None for tensor in inputs):
+        if len(outputs) == 1 and all(tensor.data is not None for tensor in inputs) and not self._varies(op):
             self.folded += op.flops(*shapes) // FLOPS_PER_FOLDED_ELEMENT
             self.reserve(shape)
             return (self.constant(evaluate(op, [tensor.data for tensor in inputs])[0], outputs[0].dtype),)
@@ -108,6 +154,9 @@ class Builder:
     def map(self, expr: Expr, *inputs: Tensor, shape: Shape = (), dtype: DType = DType.FLOAT32) -> Tensor:
         """`expr` of the inputs, broadcast as in NumPy with each other and with `shape`."""
         shape = broadcast(shape, *(tensor.shape for tensor in inputs))
+        if self.opened:
+            inputs = self._fitted(ops.Elementwise(expr, shape), inputs)
+            shape = broadcast(*(tensor.shape for tensor in inputs), shape)
         args: list[Expr] = []
         kept: list[Tensor] = []
         used = {int(part.value) for part in expr.walk() if part.function == "arg"}
@@ -125,6 +174,10 @@ class Builder:
             return kept[0]
         return self.apply(ops.Elementwise(expr, shape), *kept, dtype=dtype)
 
+    def count(self, start: int, length: int = 1, dtype: DType = DType.FLOAT32) -> Tensor:
+        """The whole numbers from `start` on. By default just that one: an open size as a value."""
+        return self.apply(ops.Count(start, length), dtype=dtype)
+
     def stored(self, x: Tensor, dtype: DType) -> Tensor:
         """The same values in another type, which must hold them."""
         if x.dtype == dtype:
@@ -132,7 +185,7 @@ class Builder:
         return self.map(ops.X, x, dtype=dtype) if x.data is None else self.constant(x.data, dtype)
 
     def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        shape = tuple(map(int, shape))
+        shape = tuple(map(whole, shape))
         return x if shape == x.shape else self.apply(ops.Reshape(shape), x)
 
     def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
@@ -141,11 +194,11 @@ class Builder:
 
     def slice(self, x: Tensor, cuts: Mapping[int, slice]) -> Tensor:
         """Python's slicing, along the given axes."""
-        ranges = [range(size) for size in x.shape]
+        op = everything = ops.Slice.whole(x.shape)
         for axis, cut in cuts.items():
             axis = normalize_axis(axis, x.shape)
-            ranges[axis] = ranges[axis][cut]
-        return x if ranges == [range(size) for size in x.shape] else self.apply(ops.Slice(tuple(ranges)), x)
+            op = op.along(axis, op.ranges[axis].then(Cut.of(cut, op.ranges[axis].length)))
+        return x if op == everything else self.apply(op, x)
 
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         axis = normalize_axis(axis, parts[0].shape)
@@ -155,12 +208,12 @@ class Builder:
         return parts[0] if len(parts) == 1 else self.apply(ops.Concat(axis), *parts)
 
     def pad(self, x: Tensor, widths: Sequence[Sequence[int]], value: float = 0.0) -> Tensor:
-        pairs = tuple((int(before), int(after)) for before, after in widths)
+        pairs = tuple((whole(before), whole(after)) for before, after in widths)
         return self.apply(ops.Pad(pairs, float(value)), x) if any(map(any, pairs)) else x
 
     def reduce(self, kind: str, x: Tensor, axes: Sequence[int]) -> Tensor:
         """The reduced axes stay, with size 1."""
-        wide = sorted({normalize_axis(axis, x.shape) for axis in axes if x.shape[normalize_axis(axis, x.shape)] > 1})
+        wide = sorted({normalize_axis(axis, x.shape) for axis in axes if x.shape[normalize_axis(axis, x.shape)] != 1})
         return self.apply(ops.Reduce(kind, tuple(wide)), x) if wide else x
 
     def resample(self, x: Tensor, tables: Sequence[Taps]) -> Tensor:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import accumulate
 from math import prod
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from layergen.common.dtypes import DType
 from layergen.common.limits import MAX_ELEMENTS, MAX_RANK
-from layergen.common.sizes import Condition, typical
+from layergen.common.sizes import Condition, settled, typical
 from layergen.errors import SpecError
 from layergen.ops import AvgPool, Conv, Elementwise, Op, Resample, Shape
 from layergen.ops.pool import Selection
@@ -98,6 +99,21 @@ class Graph:
                 needed.update(node.inputs)
         named = {name: tensor for name, tensor in self.named.items() if tensor in needed}
         return replace(self, nodes=tuple(reversed(kept)), named=named)
+
+    def settled(self, axes: Mapping[str, int] | None = None) -> Graph:
+        """The fixed graph for these sizes of its open axes, or else for their typical ones."""
+        for condition in self.conditions:
+            if not condition.holds(axes):
+                raise SpecError(f"{condition.layer}: {settled(condition, axes)}")
+        new = cache(partial(settled, axes=axes))
+        nodes = (
+            Node(settled(node.op, axes), tuple(map(new, node.inputs)), tuple(map(new, node.outputs)), node.label)
+            for node in self.nodes
+        )
+        inputs, outputs, named = (
+            {name: new(tensor) for name, tensor in each.items()} for each in (self.inputs, self.outputs, self.named)
+        )
+        return Graph(inputs, outputs, tuple(nodes), named)
 
     def evaluate(self, arrays: Sequence[np.ndarray], dtype: type = np.float64) -> list[np.ndarray]:
         """The outputs for inputs in the order of `inputs`. Images are NCHW.

@@ -7,6 +7,7 @@ import numpy as np
 
 from layergen import ops
 from layergen.common.dtypes import DType
+from layergen.common.sizes import is_open
 from layergen.graph.builder import Builder
 from layergen.graph.core import Graph, Node, Tensor
 from layergen.ops import Axis, Taps, Window, X, Y
@@ -31,13 +32,22 @@ def gradient(forward: Graph, *, accumulate: bool) -> Graph:
 
     if averages:
         adds = accumulate and not maxima
-        flowing = builder.apply(_spread(averages, adds) or _resample(averages, adds), flowing)
+        if spread := _spread(averages, adds):
+            flowing = builder.apply(spread, flowing)
+        elif not is_open(*x.shape[2:]):
+            flowing = builder.apply(_resample(averages, adds), flowing)
+        else:
+            for average in averages:
+                flowing = _shared_out(builder, average, flowing, adds and average is averages[-1])
     if maxima:
         builder.inputs["indices"] = Tensor(flowing.shape, DType.INT32)
         window = maxima[0].window if isinstance(maxima[0], ops.MaxPool) else None
         flowing = builder.apply(Scatter(x.shape, window, accumulate), flowing, builder.inputs["indices"])
     elif not averages:
-        share = X * (y.size / x.size)
+        if is_open(cells := x.size // y.size):
+            flowing, share = builder.map(X / Y, flowing, builder.count(cells)), X
+        else:
+            share = X * (1 / cells)
         earlier = [builder.input("dx", x.shape)] if accumulate else []
         flowing = builder.apply(ops.Elementwise(share + Y if accumulate else share, x.shape), flowing, *earlier)
     return builder.finish({"dx": flowing})
@@ -56,14 +66,34 @@ def _as_one_window(averages: list[Node], axis: int) -> tuple[Axis | None, tuple[
     whole, weights = None, np.ones(1)
     for average in reversed(averages):
         assert isinstance(average.op, ops.AvgPool)
-        window, divisors = average.op.window[axis - 2], average.op.divisors(average.inputs[0].shape)[axis - 2]
+        window, size = average.op.window[axis - 2], average.inputs[0].shape[axis]
+        if not is_open(size):
+            divisors = average.op.counts(axis - 2, size, range(window.output_size(size)))
+        elif average.op.counted[axis - 2] == (window.before, window.after):
+            divisors = np.array([window.kernel])
+        else:
+            return None, ()
         if np.ptp(divisors) or window.kernel > SPREAD_KERNEL:
             return None, ()
-        if whole and (whole.stride > 1 or window.before or window.after):
+        if is_open(window.before, window.after) or (whole and (whole.stride > 1 or window.before or window.after)):
             return None, ()
         weights = np.convolve(weights, np.full(window.kernel, 1 / max(divisors[0], 1)))
         whole = replace(whole or window, kernel=len(weights), stride=window.stride)
     return whole, tuple(weights.tolist())
+
+
+def _shared_out(builder: Builder, average: Node, flowing: Tensor, accumulate: bool) -> Tensor:
+    """One average's gradient at an open size: each value over its window's divisor, spread over that window."""
+    assert isinstance(average.op, ops.AvgPool)
+    window, shape = average.op.window, average.inputs[0].shape
+    counts = []
+    for axis, size, (before, after) in zip(window, shape[2:], average.op.counted):
+        outputs, ends = builder.count(0, axis.output_size(size)), builder.count(size + after + axis.before)
+        start, starts = X * axis.stride, builder.count(axis.before - before)
+        count = ops.call("min", start + axis.kernel, Y) - ops.call("max", start, ops.Z)
+        counts.append(builder.map(ops.call("max", count, 1), outputs, ends, starts))
+    shares = builder.map(X / (Y * ops.Z), flowing, builder.reshape(counts[0], (counts[0].size, 1)), counts[1])
+    return builder.apply(Spread(shape, window, tuple((1.0,) * axis.kernel for axis in window), accumulate), shares)
 
 
 def _resample(averages: list[Node], accumulate: bool) -> ops.Resample:

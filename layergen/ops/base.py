@@ -1,12 +1,14 @@
 """What every operation provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from math import prod
 
 import numpy as np
 
 from layergen.common.dtypes import DType
 from layergen.common.shapes import Shape
+from layergen.common.sizes import Condition
 
 
 class Op(ABC):
@@ -19,6 +21,10 @@ class Op(ABC):
     @abstractmethod
     def evaluate(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
         """The reference: float64 in, float64 out (int32 for indices)."""
+
+    def conditions(self, *shapes: Shape) -> Iterator[Condition]:
+        """What it needs of open sizes. `infer` then sees one spelling for those that must be equal."""
+        yield from ()
 
     @property
     def dtypes(self) -> tuple[DType, ...]:

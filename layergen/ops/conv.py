@@ -1,14 +1,16 @@
 """Convolution and matrix multiplication."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 from math import prod
 
 import numpy as np
 
+from layergen.common.sizes import Condition
 from layergen.errors import SpecError
 from layergen.ops.base import Op, Shape
-from layergen.ops.elementwise import broadcast
+from layergen.ops.elementwise import broadcast, broadcasting
 from layergen.ops.expr import Expr, X
 from layergen.ops.window import Window
 
@@ -44,6 +46,10 @@ class Conv(Op):
         if self.has_bias and shapes[2] != weight[:1]:
             raise SpecError(f"the bias's shape is {shapes[2]}; expected {weight[:1]}")
         return image[0], weight[0], *size
+
+    def conditions(self, *shapes: Shape) -> Iterator[Condition]:
+        yield from self.window.conditions(shapes[0])
+        yield Condition("the number of channels", shapes[0][1], "==", shapes[1][1] * self.groups)
 
     def flops(self, *shapes: Shape) -> int:
         return 2 * prod(self.infer(*shapes)) * prod(shapes[1][1:])
@@ -121,6 +127,11 @@ class MatMul(Op):
         if len(left) != len(right) or len(left) < 2 or left[-1] != right[-2]:
             raise SpecError(f"cannot multiply matrices of shapes {left} and {right}")
         return *broadcast(left[:-2], right[:-2]), left[-2], right[-1]
+
+    def conditions(self, *shapes: Shape) -> Iterator[Condition]:
+        left, right = shapes[:2]
+        yield from broadcasting(left[:-2], right[:-2])
+        yield Condition("the number of rows in the second matrix", right[-2], "==", left[-1])
 
     def flops(self, *shapes: Shape) -> int:
         return 2 * prod(self.infer(*shapes)) * shapes[0][-1]

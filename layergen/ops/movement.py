@@ -1,12 +1,18 @@
 """Operations that only rearrange elements. The planner turns most of them into strides, at no cost."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
 from dataclasses import dataclass
-from math import prod
+from math import gcd, prod
+from typing import NamedTuple
 
 import numpy as np
 
+from layergen.common.sizes import Condition, OpenAxis, axes_of, greater, lesser, settled, typical, whole
 from layergen.errors import SpecError
 from layergen.ops.base import Op, Shape
+from layergen.ops.elementwise import matching
 
 
 class Movement(Op):
@@ -20,8 +26,24 @@ class Movement(Op):
 class Reshape(Movement):
     shape: Shape
 
+    def conditions(self, *shapes: Shape) -> Iterator[Condition]:
+        """Sizes that share no open axis are matched apart, since that is what a model means."""
+        (given,) = shapes
+        if prod(given) == prod(self.shape):
+            return
+        groups: list[set[OpenAxis]] = []
+        for axes in filter(None, map(axes_of, given + self.shape)):
+            groups = [*(each for each in groups if not each & axes), axes.union(*filter(axes.intersection, groups))]
+        for axes in groups:
+            old, new = (prod(size for size in shape if axes_of(size) & axes) for shape in (given, self.shape))
+            common = gcd(typical(old), typical(new))
+            subject = f"axis {given.index(old)} of the input" if old in given else "the number of elements"
+            if typical(prod(given)) != typical(prod(self.shape)):
+                yield Condition("the number of elements", prod(given), "==", prod(self.shape))
+            yield Condition(subject, old * (typical(new) // common), "==", new * (typical(old) // common))
+
     def infer(self, *shapes: Shape) -> Shape:
-        if prod(shapes[0]) != prod(self.shape):
+        if typical(prod(shapes[0])) != typical(prod(self.shape)):
             raise SpecError(f"cannot reshape {shapes[0]} to {self.shape}")
         return self.shape
 
@@ -42,25 +64,81 @@ class Transpose(Movement):
         return (arrays[0].transpose(self.order),)
 
 
+class Cut(NamedTuple):
+    """Evenly spaced positions along an axis. The step may be negative. The start and the length may be open."""
+
+    start: int
+    length: int
+    step: int = 1
+
+    @staticmethod
+    def of(cut: slice, size: int) -> Cut:
+        """As Python slices a sequence of this size. The length is 0 or less if nothing is left."""
+        step = 1 if cut.step is None else int(cut.step)
+        low, high = (0, size) if step > 0 else (-1, size - 1)
+
+        def place(index: int | None, default: int) -> int:
+            if index is None:
+                return default
+            index = whole(index)
+            return lesser(greater(index + size * counts_back(index), low), high)
+
+        first, last = (low, high) if step > 0 else (high, low)
+        start = place(cut.start, first)
+        length = -((start - place(cut.stop, last)) // step)
+        return Cut(start, length, 1 if length == 1 else step)
+
+    @property
+    def last(self) -> int:
+        return self.start + (self.length - 1) * self.step
+
+    def then(self, other: Cut) -> Cut:
+        return Cut(
+            self.start + other.start * self.step, other.length, 1 if other.length == 1 else self.step * other.step
+        )
+
+
+def counts_back(index: int) -> int:
+    """1 if it is negative, or else 0."""
+    return lesser(greater(-index, 0), 1)
+
+
 @dataclass(frozen=True)
 class Slice(Movement):
-    """The positions kept along each axis. A step may be negative."""
+    """The positions kept along each axis."""
 
-    ranges: tuple[range, ...]
+    ranges: tuple[Cut, ...]
+
+    @staticmethod
+    def whole(shape: Shape) -> Slice:
+        return Slice(tuple(Cut(0, size) for size in shape))
+
+    def along(self, axis: int, cut: Cut) -> Slice:
+        return Slice((*self.ranges[:axis], cut, *self.ranges[axis + 1 :]))
+
+    def conditions(self, *shapes: Shape) -> Iterator[Condition]:
+        for axis, kept in enumerate(self.ranges):
+            yield Condition(f"what is left of axis {axis}", kept.length, ">=", 1)
 
     def infer(self, *shapes: Shape) -> Shape:
-        for kept, size in zip(self.ranges, shapes[0], strict=True):
-            if not kept or not (0 <= kept[0] < size and 0 <= kept[-1] < size):
-                raise SpecError(f"{kept} is empty or leaves an axis of size {size}")
-        return tuple(len(kept) for kept in self.ranges)
+        for kept, size in zip(settled(self.ranges), settled(shapes[0]), strict=True):
+            if kept.length < 1 or not (0 <= kept.start < size and 0 <= kept.last < size):
+                positions = range(kept.start, kept.last + kept.step, kept.step)
+                raise SpecError(f"{positions} is empty or leaves an axis of size {size}")
+        return tuple(kept.length for kept in self.ranges)
 
     def evaluate(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
-        return (arrays[0][tuple(slice(r.start, r.stop if r.stop >= 0 else None, r.step) for r in self.ranges)],)
+        onwards = arrays[0][tuple(slice(kept.start, None, kept.step) for kept in self.ranges)]
+        return (onwards[tuple(slice(kept.length) for kept in self.ranges)],)
 
 
 @dataclass(frozen=True)
 class Concat(Movement):
     axis: int
+
+    def conditions(self, *shapes: Shape) -> Iterator[Condition]:
+        for axis, sizes in enumerate(zip(*shapes)):
+            yield from matching(axis, () if axis == self.axis else sizes)
 
     def infer(self, *shapes: Shape) -> Shape:
         others = {(len(shape), shape[: self.axis], shape[self.axis + 1 :]) for shape in shapes}
@@ -80,8 +158,12 @@ class Pad(Movement):
     widths: tuple[tuple[int, int], ...]
     value: float = 0.0
 
+    def conditions(self, *shapes: Shape) -> Iterator[Condition]:
+        for axis, pair in enumerate(self.widths):
+            yield from (Condition(f"the padding of axis {axis}", width, ">=", 0) for width in pair)
+
     def infer(self, *shapes: Shape) -> Shape:
-        if len(self.widths) != len(shapes[0]) or any(min(pair) < 0 for pair in self.widths):
+        if len(self.widths) != len(shapes[0]) or any(min(pair) < 0 for pair in settled(self.widths)):
             raise SpecError(f"cannot pad shape {shapes[0]} by {self.widths}")
         return tuple(size + sum(pair) for size, pair in zip(shapes[0], self.widths))
 

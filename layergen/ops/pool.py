@@ -1,5 +1,6 @@
 """Pooling over windows and across channels."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf, prod
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from layergen.common.dtypes import DType
 from layergen.common.limits import FLT_MAX, MAX_INDEXED_ELEMENTS
+from layergen.common.sizes import Condition, typical
 from layergen.errors import SpecError
 from layergen.ops.base import Op, Shape
 from layergen.ops.window import Margins, Window
@@ -22,8 +24,12 @@ class Selection(Op):
     def dtypes(self) -> tuple[DType, ...]:
         return (DType.FLOAT32, DType.INT32)[: 1 + self.indices]
 
+    def conditions(self, *shapes: Shape) -> Iterator[Condition]:
+        if self.indices:
+            yield Condition("the number of elements to index", prod(shapes[0]), "<=", MAX_INDEXED_ELEMENTS)
+
     def require_indexable(self, shape: Shape) -> None:
-        if self.indices and prod(shape) > MAX_INDEXED_ELEMENTS:
+        if self.indices and typical(prod(shape)) > MAX_INDEXED_ELEMENTS:
             raise SpecError(f"the input has {prod(shape)} elements; int32 indices reach at most {MAX_INDEXED_ELEMENTS}")
 
 
@@ -49,6 +55,10 @@ class MaxPool(Selection):
     def floored(self) -> bool:
         """Whether a window of one cell can give something other than that cell."""
         return self.skip_nan or self.floor > -inf
+
+    def conditions(self, *shapes: Shape) -> Iterator[Condition]:
+        yield from self.window.conditions(shapes[0])
+        yield from super().conditions(*shapes)
 
     def infer(self, *shapes: Shape) -> Shape:
         self.require_indexable(shapes[0])
@@ -77,6 +87,9 @@ class AvgPool(Op):
 
     window: Window
     counted: Margins = ((0, 0), (0, 0))
+
+    def conditions(self, *shapes: Shape) -> Iterator[Condition]:
+        yield from self.window.conditions(shapes[0])
 
     def infer(self, *shapes: Shape) -> Shape:
         return *shapes[0][:2], *self.window.output_size(shapes[0])

@@ -1,10 +1,12 @@
 """A cell that is applied to each step of a sequence in turn."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
+from layergen.common.sizes import Condition
 from layergen.errors import SpecError
 from layergen.ops.base import Op, Shape
 from layergen.ops.expr import Expr
@@ -39,6 +41,9 @@ class Recurrent(Op):
         if matrices != [(1 + width, stage.gates * width) for stage in self.stages if stage.gates]:
             raise SpecError(f"the recurrent weights do not fit a state of {width} values")
         return batch, steps, *first[1:]
+
+    def conditions(self, *shapes: Shape) -> Iterator[Condition]:
+        yield Condition("the batch of the initial state", shapes[1][0], "==", shapes[0][0])
 
     def flops(self, *shapes: Shape) -> int:
         return prod(shapes[0]) + 2 * prod(shapes[0][:2]) * sum(map(prod, shapes[2:]))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from layergen.common.limits import MAX_IMAGE_SIDE, MAX_WINDOW
+from layergen.common.sizes import Condition, greater, is_open, typical
 from layergen.errors import SpecError
 from layergen.ops.base import Shape
 
@@ -15,7 +16,10 @@ Margins = tuple[tuple[int, int], tuple[int, int]]  # before and after the rows, 
 
 @dataclass(frozen=True)
 class Axis:
-    """Along one axis, tap `k` of output `o` reads input `o * stride + k * dilation - before`."""
+    """Along one axis, tap `k` of output `o` reads input `o * stride + k * dilation - before`.
+
+    The padding is open only where `same` has a stride above 1 and an open size.
+    """
 
     kernel: int = 1
     stride: int = 1
@@ -32,7 +36,7 @@ class Axis:
             ("padding", self.before, 0),
             ("padding", self.after, 0),
         ]:
-            if not least <= value <= MAX_WINDOW:
+            if not least <= typical(value) <= MAX_WINDOW:
                 raise SpecError(f"{name} is {value}; expected {least} to {MAX_WINDOW}")
 
     @property
@@ -47,12 +51,19 @@ class Axis:
 
     def same(self, size: int, *, lower: bool = False) -> Axis:
         """Padded to give ceil(size / stride) outputs. The odd cell goes after, or before if `lower`."""
-        total = max(0, self.extent + (size - 1) // self.stride * self.stride - size)
-        before = total - total // 2 if lower else total // 2
+        total = self.extent - 1 - (size - 1) % self.stride
+        total = total if self.extent >= self.stride else greater(0, total)
+        before = (total + lower) // 2
+        if is_open(total) and (max(0, self.extent - self.stride) + lower) // 2 == (self.extent - 1 + lower) // 2:
+            total = self.extent - 1  # the most that any size needs, which adds no window at the others
+            before = (total + lower) // 2
         return replace(self, before=before, after=total - before)
 
     def rounded_up(self, size: int, *, keep_empty: bool = False) -> Axis:
         """Padded so that the output size rounds up. A window that starts past the image is left out unless kept."""
+        if is_open(size):  # the same windows at every size, with more padding than most of them reach
+            most = self.after + self.stride - 1
+            return replace(self, after=most if keep_empty else max(self.after, min(most, self.extent - 1)))
         tail = -(size + self.before + self.after - self.extent) % self.stride
         grown = replace(self, after=self.after + tail)
         return grown if keep_empty or grown.position(grown.output_size(size) - 1) < size else self
@@ -100,12 +111,18 @@ class Window(NamedTuple):
     def rounded_up(self, shape: Shape) -> Window:
         return Window(*map(Axis.rounded_up, self, shape[2:]))
 
+    def conditions(self, shape: Shape) -> Iterator[Condition]:
+        require_image(shape)
+        for name, axis, size in zip(("height", "width"), self, shape[2:]):
+            yield Condition(f"the input's {name}", size, "<=", MAX_IMAGE_SIDE)
+            yield Condition(f"the input's {name}", size, ">=", axis.extent - axis.before - axis.after)
+
     def output_size(self, shape: Shape) -> tuple[int, int]:
         require_image(shape)
         for name, axis, size in zip(("height", "width"), self, shape[2:]):
-            if size > MAX_IMAGE_SIDE:
+            if typical(size) > MAX_IMAGE_SIDE:
                 raise SpecError(f"the input's {name} is {size}; expected at most {MAX_IMAGE_SIDE}")
-            if axis.output_size(size) < 1:
+            if typical(axis.output_size(size)) < 1:
                 padded = size + axis.before + axis.after
                 raise SpecError(
                     f"the input's {name} is {size} ({padded} with padding); "

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from layergen import ops
 from layergen.common.dtypes import DType
+from layergen.common.sizes import typical
 from layergen.graph import Node, Tensor
 from layergen.ops import Expr, X, Y
 from layergen.passes.editor import Editor
@@ -21,7 +22,7 @@ def fuse_attention(editor: Editor) -> None:
         if not last or not isinstance(last.op, ops.Elementwise) or weights in mixing.inputs[1:]:
             continue
         softmax = normalization(editor, last)
-        if not softmax or softmax.op != SOFTMAX or weights.shape[-2] < FEWEST_QUERIES:
+        if not softmax or softmax.op != SOFTMAX or typical(weights.shape[-2]) < FEWEST_QUERIES:
             continue
         if editor.uses(softmax.inputs[0]) == 2 and (scoring := editor.writer(softmax.inputs[0])):
             windows = _in_windows(editor, scoring) if weights.shape[:-2] == mixing.outputs[0].shape[:-2] else None
@@ -57,7 +58,7 @@ def _fused(editor: Editor, scoring: Node, window_masking: Node | None, mixing: N
     operands, masking = [queries, keys, mixing.inputs[1], *scoring.inputs[2:]], scoring.op.epilogue
     if window_masking:
         split = window_masking.outputs[0].shape[:2]
-        operands = [apply(ops.Reshape((split if t.shape[0] > 1 else (1, 1)) + t.shape[1:]), t) for t in operands]
+        operands = [apply(ops.Reshape((split if t.shape[0] != 1 else (1, 1)) + t.shape[1:]), t) for t in operands]
         scores = window_masking.inputs[0]
         masking, inputs = Formula.of(window_masking).inline(scores, Formula(masking, (scores, *operands[3:])))
         operands[3:] = inputs[1:]

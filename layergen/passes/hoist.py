@@ -10,8 +10,9 @@ import numpy as np
 
 from layergen import ops
 from layergen.common.dtypes import DType
+from layergen.common.sizes import TiedError, is_open
 from layergen.graph import Node, Tensor
-from layergen.ops import Expr, Shape
+from layergen.ops import Cut, Expr, Shape
 from layergen.passes.editor import Editor
 from layergen.passes.formula import Formula
 
@@ -40,7 +41,7 @@ def _hoist(editor: Editor, node: Node, goal: type[ops.Op]) -> bool:
         move = _Move(editor, goal, expr, node.label)
         try:
             move.apply(tensor, [None if other is tensor else other for other in inputs], node.outputs[0])
-        except _BlockedError:
+        except (_BlockedError, TiedError):
             continue
         for passed in move.passed:
             editor.replace(passed)
@@ -91,9 +92,7 @@ class _Move:
                 # Most often this undoes a transposition, and bytes are cheap to move if it does not.
                 return self._view(ops.Transpose(tuple(np.argsort(order).tolist())), operand)
             case ops.Concat(axis), None if operand.shape == shape:
-                ranges = [range(size) for size in shape]
-                ranges[axis] = range(start, start + source.shape[axis])
-                return self._view(ops.Slice(tuple(ranges)), operand)
+                return self._view(ops.Slice.whole(shape).along(axis, Cut(start, source.shape[axis])), operand)
             case ops.Reshape(), np.ndarray() as data:
                 data = _reshaped(data, shape, source.shape)
             case ops.Transpose(order), np.ndarray() as data:
@@ -102,7 +101,7 @@ class _Move:
                 data = data.take(range(start, start + source.shape[axis]), axis) if data.shape[axis] > 1 else data
             case ops.Slice(ranges), np.ndarray() as data:
                 if any(
-                    size > 1 and kept != range(whole) for size, kept, whole in zip(data.shape, ranges, source.shape)
+                    size > 1 and kept != Cut(0, whole) for size, kept, whole in zip(data.shape, ranges, source.shape)
                 ):
                     raise _BlockedError
             case _:
@@ -134,8 +133,8 @@ def _reshaped(data: np.ndarray, old: Shape, new: Shape) -> np.ndarray:
     # In C order each value repeats `run` times, and the whole pattern repeats every `period` elements.
     run, period = prod(old[last:]), prod(old[first:])
     end = min(axis for axis in range(len(new) + 1) if run % prod(new[axis:]) == 0)
-    begin = max(axis for axis in range(end) if prod(new[axis:]) % period == 0)
-    if prod(new[begin:end]) > _MAX_OPERAND:
+    begin = max((axis for axis in range(end) if prod(new[axis:]) % period == 0), default=0)
+    if is_open(*new[begin:end]) or prod(new[begin:end]) > _MAX_OPERAND:
         raise _BlockedError
     values = np.broadcast_to(data.reshape(data.shape[first:last]), old[first:last])
     pattern = np.tile(values.repeat(run // prod(new[end:])), prod(new[begin:]) // period)

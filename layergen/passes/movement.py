@@ -30,10 +30,10 @@ def _as_reshape(node: Node) -> Node:
     shape = node.outputs[0].shape
     match node.op:
         case ops.Transpose(order):
-            wide = [axis for axis, size in zip(order, shape) if size > 1]
+            wide = [axis for axis, size in zip(order, shape) if size != 1]
             in_order = wide == sorted(wide)
-        case ops.Slice(ranges):
-            in_order = ranges == tuple(map(range, node.inputs[0].shape))
+        case ops.Slice():
+            in_order = node.op == ops.Slice.whole(node.inputs[0].shape)
         case ops.Elementwise(ops.X):
             in_order = [(tensor.shape, tensor.dtype) for tensor in node.inputs] == [(shape, node.outputs[0].dtype)]
         case _:
@@ -48,10 +48,5 @@ def _composed(first: ops.Op, second: ops.Op) -> ops.Op | None:
         case ops.Transpose(inner), ops.Transpose(outer):
             return ops.Transpose(tuple(inner[axis] for axis in outer))
         case ops.Slice(wide), ops.Slice(narrow):
-            return ops.Slice(tuple(map(_subrange, wide, narrow)))
+            return ops.Slice(tuple(map(ops.Cut.then, wide, narrow)))
     return None
-
-
-def _subrange(whole: range, kept: range) -> range:
-    step = whole.step * kept.step if len(kept) > 1 else 1
-    return range(whole[kept[0]], whole[kept[-1]] + (1 if step > 0 else -1), step)

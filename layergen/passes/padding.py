@@ -1,9 +1,11 @@
 """Moves a constant border into the window that slides over it, where no result changes."""
 
 from dataclasses import replace
+from itertools import chain
 
 from layergen import ops
 from layergen.common.limits import MAX_WINDOW
+from layergen.common.sizes import is_open
 from layergen.graph import Node
 from layergen.passes.editor import Editor
 
@@ -22,7 +24,7 @@ def _folded(op: ops.Op, pad: ops.Pad, source: Node | None) -> ops.Op | None:
     assert isinstance(op, ops.Conv | ops.AvgPool | ops.MaxPool)
     margins = pad.widths[2:]
     sides = [(axis.before + before, axis.after + after) for axis, (before, after) in zip(op.window, margins)]
-    if pad.widths[:2] != (_NO_WIDTH, _NO_WIDTH) or max(map(max, sides)) > MAX_WINDOW:
+    if pad.widths[:2] != (_NO_WIDTH, _NO_WIDTH) or any(is_open(width) or width > MAX_WINDOW for width in chain(*sides)):
         return None
     window = op.window.with_margins(sides)
     match op:

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from layergen import ops
 from layergen.common.dtypes import DType
+from layergen.common.sizes import typical
 from layergen.graph import Node, Tensor
 from layergen.graph.core import evaluate
 from layergen.ops import Expr
@@ -60,6 +61,6 @@ def _raised(editor: Editor, quantizing: Node, tensor: Tensor, output: Tensor, de
 
 def _worth_passing(editor: Editor, node: Node) -> bool:
     """Where the input is the larger, only if its producer may do the quantising."""
-    if node.inputs and node.inputs[0].size <= node.outputs[0].size:
+    if node.inputs and typical(node.inputs[0].size) <= typical(node.outputs[0].size):
         return True
     return isinstance(node.op, ops.MaxPool) and editor.private_writer(node.inputs[0]) is not None

@@ -5,6 +5,7 @@ from dataclasses import replace
 from math import inf
 
 from layergen import ops
+from layergen.common.sizes import settled
 from layergen.ops.movement import Movement
 
 
@@ -12,7 +13,7 @@ def only_selects(op: ops.Op) -> bool:
     """Whether each result is one of its inputs, or a constant of its own, chosen by position or by order."""
     match op:
         case ops.MaxPool():
-            return not op.indices and all(max(axis.before, axis.after) < axis.extent for axis in op.window)
+            return not op.indices and all(max(axis.before, axis.after) < axis.extent for axis in settled(op.window))
         case ops.Resample():
             return op.exact and all(row[0] >= 0 for taps in op.tables for row in taps.indices)
     return isinstance(op, Movement)

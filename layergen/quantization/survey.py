@@ -117,5 +117,5 @@ def _keeps_channels(link: Node) -> bool:
         case ops.Pad():
             return not any(link.op.widths[1])
         case ops.Slice():
-            return link.op.ranges[1] == range(link.inputs[0].shape[1])
+            return link.op.ranges[1] == ops.Cut(0, link.inputs[0].shape[1])
     return isinstance(link.op, ops.MaxPool)
