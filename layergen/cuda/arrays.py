@@ -146,8 +146,10 @@ class DeviceArrays(Arrays):
 
     def _enter(self, library_guard: Any, device: int) -> None:
         """The library exports only from its current device, and may put off telling the driver of a change."""
-        self.enter_context(library_guard)
-        self.enter_context(self._runtime.on_device(device))
+        with ExitStack() as guards:
+            guards.enter_context(library_guard)
+            guards.enter_context(self._runtime.on_device(device))
+            self.push(guards.pop_all())
 
 
 class TorchArrays(DeviceArrays):

@@ -177,7 +177,7 @@ class Windows(Tiled):
 
     @property
     def rows(self) -> int:
-        """Up to 8 results, and their indices, leave registers for full occupancy."""
+        """Up to 8 results: more would share more loads, but leave registers for fewer threads."""
         wanted = 1 if self.images.y.stride > 3 else 2 if self.columns * self.channels > 2 else 4
         return min(wanted, self.size[0])
 
@@ -251,7 +251,7 @@ class Lines(Step):
     def team(self) -> int:
         """It grows to fill the GPU, or where neighbouring windows lie too far apart to share their loads."""
         narrow, team = self.inner < SECTOR, 1
-        most = WARP if narrow else WARP * self.channels // max(SECTOR, 4 * self.channels)
+        most = WARP if narrow else WARP * self.channels // max(SECTOR, 4 * self.channels)  # whole sectors
         apart = self.along.stride if self.along.outputs > 1 else self.along.size
         while team < most and self.taps > 4 * team and (self.units * team < BUSY_THREADS or (narrow and apart > team)):
             team *= 2
