@@ -352,15 +352,15 @@ INLINE void transpose_block(const float *x, ptrdiff_t x_row, ptrdiff_t step, flo
  * every vector by every value. A 1x1 convolution sees all of its pixels as one long row.
  * ------------------------------------------------------------------------------------------------------------- */
 
-#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
-#define IN_CHANNEL 784             /* floats between channels of the input */
-#define IN_ROW 28                  /* floats between rows of the input */
-#define IN_PIXEL 1                 /* floats between pixels of the input */
+#define IN_IMAGE 0                 /* elements between images of the input, which has just one */
+#define IN_CHANNEL 784             /* elements between channels of the input */
+#define IN_ROW 28                  /* elements between rows of the input */
+#define IN_PIXEL 1                 /* elements between pixels of the input */
 #define OUT_C 128                  /* channels of the output */
-#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
-#define OUT_CHANNEL 1              /* floats between channels of the output */
-#define OUT_ROW 3584               /* floats between rows of the output */
-#define OUT_PIXEL 128              /* floats between pixels of the output */
+#define OUT_IMAGE 0                /* elements between images of the output, which has just one */
+#define OUT_CHANNEL 1              /* elements between channels of the output */
+#define OUT_ROW 3584               /* elements between rows of the output */
+#define OUT_PIXEL 128              /* elements between pixels of the output */
 #define STRIDE_H 1
 #define GROUP_IN 64                /* input channels in a group */
 #define GROUP_OUT 128              /* output channels in a group */
@@ -467,9 +467,9 @@ STEP void conv1x1_1x128x28x28_direct(const float *x, float *y, const float *pack
 #define BLOCK 64
 #define WIDTH 128
 #define SQUARE 8
-#define IN_ROW 128                 /* floats between rows of the input */
+#define IN_ROW 128                 /* elements between rows of the input */
 #define IN_STEP 1
-#define OUT_ROW 784                /* floats between rows of the output */
+#define OUT_ROW 784                /* elements between rows of the output */
 #define X0_RUN_STRIDE 128
 
 /* length rows of WIDTH floats. The last square across overlaps the one before it. */
@@ -561,6 +561,7 @@ extern "C" {
 
 /* The weight is float[128][64][1][1], in PyTorch's order. The bias is float[128]. */
 #define KERNEL_WEIGHT_FLOATS 8320
+#define KERNEL_WEIGHT_BYTES 33280
 #define KERNEL_PACKED_BYTES 33344
 #define KERNEL_WORKSPACE_BYTES(threads) (128 + (size_t)(threads) * 129024)
 
@@ -721,7 +722,9 @@ static void settle(account *team, double now)
         team->patience = team->patience < LEAST_PATIENCE ? LEAST_PATIENCE
             : team->patience < MOST_PATIENCE ? 2 * team->patience : MOST_PATIENCE;
         team->hold += team->patience * (FIRST_CREDIT - team->credit);
-        team->hold = team->hold < LONGEST_HOLD ? team->hold : LONGEST_HOLD;
+        /* One long stall says less about the cores than several short ones. */
+        const double longest = LONGEST_HOLD * team->patience * team->patience / (MOST_PATIENCE * MOST_PATIENCE);
+        team->hold = team->hold < longest ? team->hold : longest;
         team->credit = FIRST_CREDIT;
         team->limit /= 2;
     }

@@ -589,17 +589,17 @@ static inline void vec_store_or_add(float *p, vec v, int add) { vec_store(p, add
 
 #define IN_H 56                    /* rows of the input */
 #define IN_W 56                    /* columns of the input */
-#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
-#define IN_CHANNEL 1               /* floats between channels of the input */
-#define IN_ROW 3584                /* floats between rows of the input */
-#define IN_PIXEL 64                /* floats between pixels of the input */
+#define IN_IMAGE 0                 /* elements between images of the input, which has just one */
+#define IN_CHANNEL 1               /* elements between channels of the input */
+#define IN_ROW 3584                /* elements between rows of the input */
+#define IN_PIXEL 64                /* elements between pixels of the input */
 #define OUT_C 64                   /* channels of the output */
 #define OUT_H 56                   /* rows of the output */
 #define OUT_W 56                   /* columns of the output */
-#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
-#define OUT_CHANNEL 1              /* floats between channels of the output */
-#define OUT_ROW 3584               /* floats between rows of the output */
-#define OUT_PIXEL 64               /* floats between pixels of the output */
+#define OUT_IMAGE 0                /* elements between images of the output, which has just one */
+#define OUT_CHANNEL 1              /* elements between channels of the output */
+#define OUT_ROW 3584               /* elements between rows of the output */
+#define OUT_PIXEL 64               /* elements between pixels of the output */
 #define KERNEL_H 3
 #define KERNEL_W 3
 #define STRIDE_H 1
@@ -1094,6 +1094,7 @@ extern "C" {
 
 /* The weight is float[64][64][3][3], in PyTorch's order. The bias is float[64]. */
 #define KERNEL_WEIGHT_FLOATS 36928
+#define KERNEL_WEIGHT_BYTES 147712
 #define KERNEL_PACKED_BYTES 513920
 #define KERNEL_WORKSPACE_BYTES(threads) (128 + (size_t)(threads) * 286080)
 
@@ -1262,7 +1263,9 @@ static void settle(account *team, double now)
         team->patience = team->patience < LEAST_PATIENCE ? LEAST_PATIENCE
             : team->patience < MOST_PATIENCE ? 2 * team->patience : MOST_PATIENCE;
         team->hold += team->patience * (FIRST_CREDIT - team->credit);
-        team->hold = team->hold < LONGEST_HOLD ? team->hold : LONGEST_HOLD;
+        /* One long stall says less about the cores than several short ones. */
+        const double longest = LONGEST_HOLD * team->patience * team->patience / (MOST_PATIENCE * MOST_PATIENCE);
+        team->hold = team->hold < longest ? team->hold : longest;
         team->credit = FIRST_CREDIT;
         team->limit /= 2;
     }

@@ -199,16 +199,16 @@ static inline ptrdiff_t first_tap_from(ptrdiff_t limit, ptrdiff_t start, ptrdiff
 #define IN_C 32                    /* channels of the input */
 #define IN_H 56                    /* rows of the input */
 #define IN_W 56                    /* columns of the input */
-#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
-#define IN_CHANNEL 1               /* floats between channels of the input */
-#define IN_ROW 1792                /* floats between rows of the input */
-#define IN_PIXEL 32                /* floats between pixels of the input */
+#define IN_IMAGE 0                 /* elements between images of the input, which has just one */
+#define IN_CHANNEL 1               /* elements between channels of the input */
+#define IN_ROW 1792                /* elements between rows of the input */
+#define IN_PIXEL 32                /* elements between pixels of the input */
 #define OUT_H 56                   /* rows of the output */
 #define OUT_W 56                   /* columns of the output */
-#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
-#define OUT_CHANNEL 1              /* floats between channels of the output */
-#define OUT_ROW 1792               /* floats between rows of the output */
-#define OUT_PIXEL 32               /* floats between pixels of the output */
+#define OUT_IMAGE 0                /* elements between images of the output, which has just one */
+#define OUT_CHANNEL 1              /* elements between channels of the output */
+#define OUT_ROW 1792               /* elements between rows of the output */
+#define OUT_PIXEL 32               /* elements between pixels of the output */
 #define KERNEL_H 3
 #define KERNEL_W 3
 #define STRIDE_H 1
@@ -268,7 +268,7 @@ static __attribute__((cold, noinline)) void spoil_border(const float *packed, cu
         for (ptrdiff_t tap = 0; tap < KERNEL_H * KERNEL_W; tap++)
             if (!isfinite(packed[(oc / LANES * FILTER + 1 + tap) * LANES + oc % LANES]))
                 for (ptrdiff_t i = group * TILE_H * OUT_W; i < lesser(OUT_H, (group + 1) * TILE_H) * OUT_W; i++) {
-                    const ptrdiff_t iy = i / OUT_W * STRIDE_H + tap / KERNEL_W * DILATION_H - PAD_TOP;
+                    const ptrdiff_t iy = i / OUT_W * STRIDE_H + tap / KERNEL_W % KERNEL_H * DILATION_H - PAD_TOP;
                     const ptrdiff_t ix = i % OUT_W * STRIDE_W + tap % KERNEL_W * DILATION_W - PAD_LEFT;
                     if (iy < 0 || iy >= IN_H || ix < 0 || ix >= IN_W)
                         finish(move(result, n, 0, 0, 0), oc, i / OUT_W, i % OUT_W, vec_splat(NAN), 1);
@@ -597,6 +597,7 @@ extern "C" {
 
 /* The weight is float[32][1][3][3], in PyTorch's order. The bias is float[32]. */
 #define KERNEL_WEIGHT_FLOATS 320
+#define KERNEL_WEIGHT_BYTES 1280
 #define KERNEL_PACKED_BYTES 1408
 #define KERNEL_WORKSPACE_BYTES(threads) ((size_t)128 + 0 * (size_t)(threads))
 
@@ -728,7 +729,9 @@ static void settle(account *team, double now)
         team->patience = team->patience < LEAST_PATIENCE ? LEAST_PATIENCE
             : team->patience < MOST_PATIENCE ? 2 * team->patience : MOST_PATIENCE;
         team->hold += team->patience * (FIRST_CREDIT - team->credit);
-        team->hold = team->hold < LONGEST_HOLD ? team->hold : LONGEST_HOLD;
+        /* One long stall says less about the cores than several short ones. */
+        const double longest = LONGEST_HOLD * team->patience * team->patience / (MOST_PATIENCE * MOST_PATIENCE);
+        team->hold = team->hold < longest ? team->hold : longest;
         team->credit = FIRST_CREDIT;
         team->limit /= 2;
     }

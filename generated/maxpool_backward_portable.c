@@ -294,15 +294,15 @@ INLINE ivec ivec_ramp(ptrdiff_t first, ptrdiff_t step)
 #define IN_C 16                    /* channels of the input */
 #define IN_H 52                    /* rows of the input */
 #define IN_W 52                    /* columns of the input */
-#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
-#define IN_CHANNEL 2704            /* floats between channels of the input */
-#define IN_ROW 52                  /* floats between rows of the input */
+#define IN_IMAGE 0                 /* elements between images of the input, which has just one */
+#define IN_CHANNEL 2704            /* elements between channels of the input */
+#define IN_ROW 52                  /* elements between rows of the input */
 #define OUT_H 26                   /* rows of the output */
 #define OUT_W 26                   /* columns of the output */
-#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
-#define OUT_CHANNEL 676            /* floats between channels of the output */
-#define OUT_ROW 26                 /* floats between rows of the output */
-#define OUT_PIXEL 1                /* floats between pixels of the output */
+#define OUT_IMAGE 0                /* elements between images of the output, which has just one */
+#define OUT_CHANNEL 676            /* elements between channels of the output */
+#define OUT_ROW 26                 /* elements between rows of the output */
+#define OUT_PIXEL 1                /* elements between pixels of the output */
 #define KERNEL_H 2
 #define KERNEL_W 2
 #define STRIDE_H 2
@@ -493,9 +493,11 @@ extern "C" {
 /* output1, "indices": int32_t[1][16][26][26], in NCHW order.
  * Each is a maximum's offset in the whole input, counted in NCHW order whatever the layout, or -1 if there is none. */
 #define KERNEL_OUTPUT1_FLOATS 10816
+#define KERNEL_OUTPUT1_ELEMENTS 10816
 
 /* There are no weights. */
 #define KERNEL_WEIGHT_FLOATS 0
+#define KERNEL_WEIGHT_BYTES 0
 #define KERNEL_PACKED_BYTES 0
 #define KERNEL_WORKSPACE_BYTES(threads) ((size_t)128 + 0 * (size_t)(threads))
 
@@ -635,7 +637,9 @@ static void settle(account *team, double now)
         team->patience = team->patience < LEAST_PATIENCE ? LEAST_PATIENCE
             : team->patience < MOST_PATIENCE ? 2 * team->patience : MOST_PATIENCE;
         team->hold += team->patience * (FIRST_CREDIT - team->credit);
-        team->hold = team->hold < LONGEST_HOLD ? team->hold : LONGEST_HOLD;
+        /* One long stall says less about the cores than several short ones. */
+        const double longest = LONGEST_HOLD * team->patience * team->patience / (MOST_PATIENCE * MOST_PATIENCE);
+        team->hold = team->hold < longest ? team->hold : longest;
         team->credit = FIRST_CREDIT;
         team->limit /= 2;
     }

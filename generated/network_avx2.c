@@ -413,15 +413,15 @@ INLINE vec vec_load_or(const float *p, ptrdiff_t step, int n, float fill)
  * every vector by every value. A 1x1 convolution sees all of its pixels as one long row.
  * ------------------------------------------------------------------------------------------------------------- */
 
-#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
-#define IN_CHANNEL 1               /* floats between channels of the input */
-#define IN_ROW 1792                /* floats between rows of the input */
-#define IN_PIXEL 16                /* floats between pixels of the input */
+#define IN_IMAGE 0                 /* elements between images of the input, which has just one */
+#define IN_CHANNEL 1               /* elements between channels of the input */
+#define IN_ROW 1792                /* elements between rows of the input */
+#define IN_PIXEL 16                /* elements between pixels of the input */
 #define OUT_C 64                   /* channels of the output */
-#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
-#define OUT_CHANNEL 1              /* floats between channels of the output */
-#define OUT_ROW 7168               /* floats between rows of the output */
-#define OUT_PIXEL 64               /* floats between pixels of the output */
+#define OUT_IMAGE 0                /* elements between images of the output, which has just one */
+#define OUT_CHANNEL 1              /* elements between channels of the output */
+#define OUT_ROW 7168               /* elements between rows of the output */
+#define OUT_PIXEL 64               /* elements between pixels of the output */
 #define STRIDE_H 1
 #define GROUP_IN 16                /* input channels in a group */
 #define GROUP_OUT 64               /* output channels in a group */
@@ -526,6 +526,7 @@ STEP void conv1x1_1x64x112x112_direct(const float *x, float *y, const float *pac
 #undef OUT_C
 #undef OUT_ROW
 #undef STRIDE_H
+#undef GROUP_IN
 
 /* ---------------------------------------------------------------------------------------------------------------
  * maxpool2x2s2_1x64x56x56_sliding
@@ -536,15 +537,16 @@ STEP void conv1x1_1x64x112x112_direct(const float *x, float *y, const float *pac
  * ------------------------------------------------------------------------------------------------------------- */
 
 #define IN_C 64                    /* channels of the input */
-#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
-#define IN_CHANNEL 1               /* floats between channels of the input */
-#define IN_ROW 7168                /* floats between rows of the input */
-#define IN_PIXEL 64                /* floats between pixels of the input */
+#define IN_IMAGE 0                 /* elements between images of the input, which has just one */
+#define IN_CHANNEL 1               /* elements between channels of the input */
+#define IN_ROW 7168                /* elements between rows of the input */
+#define IN_PIXEL 64                /* elements between pixels of the input */
 #define OUT_W 56                   /* columns of the output */
-#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
-#define OUT_CHANNEL 1              /* floats between channels of the output */
-#define OUT_ROW 3584               /* floats between rows of the output */
-#define OUT_PIXEL 64               /* floats between pixels of the output */
+#define OUT_IMAGE 0                /* elements between images of the output, which has just one */
+#define OUT_CHANNEL 1              /* elements between channels of the output */
+#define OUT_ROW 3584               /* elements between rows of the output */
+#define OUT_PIXEL 64               /* elements between pixels of the output */
+#define KERNEL_H 2
 #define KERNEL_W 2
 #define STRIDE_H 2
 #define STRIDE_W 2
@@ -690,7 +692,6 @@ STEP void mean_1x64x1x1_reduce_across(const float *x, float *y, range units)
 }
 
 #undef OUT_PIXEL
-#undef GROUP_IN
 #undef GROUP_OUT
 #undef STRIPS
 #undef ROW_TILES
@@ -703,6 +704,7 @@ STEP void mean_1x64x1x1_reduce_across(const float *x, float *y, range units)
 #undef IN_PIXEL
 #undef OUT_W
 #undef OUT_ROW
+#undef KERNEL_H
 #undef KERNEL_W
 #undef STRIDE_H
 #undef STRIDE_W
@@ -716,15 +718,15 @@ STEP void mean_1x64x1x1_reduce_across(const float *x, float *y, range units)
  * direct, vectors along channels, tiles of 1 pixel by 10 channels, blocks of 1 tile
  * ------------------------------------------------------------------------------------------------------------- */
 
-#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
-#define IN_CHANNEL 1               /* floats between channels of the input */
-#define IN_ROW 0                   /* floats between rows of the input, which has just one */
-#define IN_PIXEL 0                 /* floats between pixels of the input, which has just one */
+#define IN_IMAGE 0                 /* elements between images of the input, which has just one */
+#define IN_CHANNEL 1               /* elements between channels of the input */
+#define IN_ROW 0                   /* elements between rows of the input, which has just one */
+#define IN_PIXEL 0                 /* elements between pixels of the input, which has just one */
 #define OUT_C 10                   /* channels of the output */
-#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
-#define OUT_CHANNEL 1              /* floats between channels of the output */
-#define OUT_ROW 0                  /* floats between rows of the output, which has just one */
-#define OUT_PIXEL 0                /* floats between pixels of the output, which has just one */
+#define OUT_IMAGE 0                /* elements between images of the output, which has just one */
+#define OUT_CHANNEL 1              /* elements between channels of the output */
+#define OUT_ROW 0                  /* elements between rows of the output, which has just one */
+#define OUT_PIXEL 0                /* elements between pixels of the output, which has just one */
 #define GROUP_IN 64                /* input channels in a group */
 #define GROUP_OUT 10               /* output channels in a group */
 #define CHUNK 22                   /* terms or channels that are summed in registers */
@@ -883,6 +885,7 @@ extern "C" {
 
 /* Plain float32 values, the same for every target. */
 #define KERNEL_WEIGHT_FLOATS 1738
+#define KERNEL_WEIGHT_BYTES 6952
 #define KERNEL_PACKED_BYTES 8576
 #define KERNEL_WORKSPACE_BYTES(threads) (803200 + (size_t)(threads) * 229376)
 
@@ -1048,7 +1051,9 @@ static void settle(account *team, double now)
         team->patience = team->patience < LEAST_PATIENCE ? LEAST_PATIENCE
             : team->patience < MOST_PATIENCE ? 2 * team->patience : MOST_PATIENCE;
         team->hold += team->patience * (FIRST_CREDIT - team->credit);
-        team->hold = team->hold < LONGEST_HOLD ? team->hold : LONGEST_HOLD;
+        /* One long stall says less about the cores than several short ones. */
+        const double longest = LONGEST_HOLD * team->patience * team->patience / (MOST_PATIENCE * MOST_PATIENCE);
+        team->hold = team->hold < longest ? team->hold : longest;
         team->credit = FIRST_CREDIT;
         team->limit /= 2;
     }

@@ -14,12 +14,14 @@ import numpy as np
 import layergen as lg
 from layergen import ops
 from layergen.codegen.steps import render_sections
+from layergen.common.dtypes import DType
 from layergen.common.options import Options
 from layergen.driver.program import Program
 from layergen.driver.request import Request
-from layergen.graph import Builder
+from layergen.graph import Builder, Tensor, composites
 from layergen.graph.gradient import gradient
 from layergen.kernels import algorithms
+from layergen.ops import cells
 from layergen.planning.gradient import plan_gradient
 from layergen.planning.plan import Plan
 from layergen.planning.stages import Stage
@@ -40,12 +42,29 @@ def layer(
     return Program.of(graph, [TARGETS[target]], THREADS, Options(layout=layout, **options), backward=backward)
 
 
-def operation(op: ops.Op, *shapes: ops.Shape, **options: Any) -> Plan:
+def operation(op: ops.Op, *shapes: ops.Shape, dtype: DType = DType.FLOAT32, **options: Any) -> Plan:
     """For what only models have."""
     builder = Builder()
-    inputs = [builder.input(f"x{index}", shape) for index, shape in enumerate(shapes)]
-    graph = builder.finish({"y": builder.apply(op, *inputs)})
-    return Program.of(graph, [TARGETS["avx2"]], THREADS, Options(**options)).plan
+    inputs = [builder.input(f"x{index}", shape, dtype) for index, shape in enumerate(shapes)]
+    return plan_of(builder, builder.apply(op, *inputs, dtype=None if dtype == DType.FLOAT32 else dtype), **options)
+
+
+def plan_of(builder: Builder, result: Tensor, **options: Any) -> Plan:
+    return Program.of(builder.finish({"y": result}), [TARGETS["avx2"]], THREADS, Options(**options)).plan
+
+
+def quantised(groups: int, epilogue: ops.Expr = ops.X) -> Plan:
+    """A 3x3 convolution from bytes to bytes."""
+    builder, axis = Builder(), ops.Axis(3, before=1, after=1)
+    op = ops.IntegerConv(ops.Window(axis, axis), groups, True, ops.call("to_byte", epilogue), 128, small_sums=True)
+    x = builder.input("x", (1, 64, 28, 28), DType.UINT8)
+    constants = builder.constant(np.ones((64, 64 // groups, 3, 3)), DType.INT8), *[builder.constant(np.ones(64))] * 2
+    return plan_of(builder, builder.apply(op, x, *constants, dtype=DType.UINT8), layout="NHWC")
+
+
+def lstm() -> Plan:
+    builder, weights = Builder(), cells.Weights(*map(np.ones, [(128, 16), (128, 32), 128, 128]))
+    return plan_of(builder, composites.recurrent(builder, builder.input("x", (1, 40, 16)), cells.lstm(weights), [])[0])
 
 
 def backward(pooling: Program) -> Plan:
@@ -77,19 +96,31 @@ def single_steps() -> dict[str, Plan]:
     to_channels_last = ops.Transpose((0, 2, 3, 1))
     layer_norm = ops.Normalize("layer", 1 / ops.call("sqrt", ops.X + 1e-5), ops.X * ops.Y * ops.Z)
     depth_pool = lg.darknet.maxpool(maxpool_depth=1, out_channels=2)
+    silu_of_a_byte = ops.call("silu", (ops.call("to_byte", ops.X) - 128) / 16) * 30 + 9
     return {
+        "arg_max": operation(ops.TopK(1), (1, 21, 32, 32)),
         "attention": operation(ops.Attention(0.25, ops.X + ops.Y), *[(4, 200, 16)] * 3, (1, 200, 200)),
         "blocks": operation(to_channels_last, (1, 64, 28, 28)),
+        "byte_max": operation(ops.MaxPool(ops.Window(*[ops.Axis(2, 2)] * 2)), (1, 64, 28, 28), dtype=DType.UINT8),
         "channel_max_across": layer(depth_pool, (1, 64, 26, 26)).plan,
         "channel_max_along": layer(depth_pool, (1, 64, 26, 26), layout="NHWC").plan,
         "columns": layer(lg.Conv2d(3, 32, 3, padding=1), (1, 3, 224, 224), layout="NHWC").plan,
         "gather": backward(layer(lg.MaxPool2d(2, return_indices=True), (1, 32, 56, 56), layout="NHWC")),
+        "grid_sample": operation(ops.GridSample(), (1, 32, 20, 20), (1, 30, 4, 2)),
+        "heap": operation(ops.TopK(1, 100), (1, 8400)),
         "indexed_pool": layer(lg.MaxPool2d(3, stride=2, return_indices=True), (1, 16, 28, 28), layout="NHWC").plan,
         "indexed_strips": layer(lg.MaxPool2d(3, stride=1, return_indices=True), (1, 16, 28, 28), layout="NHWC").plan,
+        "inner": layer(lg.Conv2d(64, 3, 3, padding=1), (1, 64, 28, 28), layout="NHWC").plan,
+        "integer_depthwise": quantised(64),
+        "integer_direct": quantised(1, silu_of_a_byte),
+        "integer_winograd": quantised(1),
+        "integers": operation(ops.Elementwise(ops.X + ops.Y, (4, 100)), (4, 100), (1, 100), dtype=DType.INT64),
+        "look_up": operation(ops.Gather(0), (1000, 64), (20, 1)),
         "matmul": operation(ops.MatMul(), (4, 48, 32), (4, 32, 48)),
         "merging": backward(layer(lg.MaxPool2d(13, 1, 6, return_indices=True), (1, 32, 19, 19), "avx512")),
         "normalize": operation(layer_norm, (196, 72), (1, 72)),
         "paired": layer(lg.Conv2d(256, 256, 1), (1, 256, 28, 28), "avx512", "NHWC").plan,
+        "recurrent": lstm(),
         "reduce_across": layer(lg.GlobalAvgPool2d(), (1, 64, 14, 14), layout="NHWC").plan,
         "reduce_along": layer(lg.GlobalAvgPool2d(), (1, 64, 14, 14)).plan,
         "resample_across": operation(doubling, (1, 64, 32, 32), layout="NHWC"),

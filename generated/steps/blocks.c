@@ -6,9 +6,9 @@
 #define BLOCK 64
 #define WIDTH 64
 #define SQUARE 8
-#define IN_ROW 784                 /* floats between rows of the input */
+#define IN_ROW 784                 /* elements between rows of the input */
 #define IN_STEP 1
-#define OUT_ROW 64                 /* floats between rows of the output */
+#define OUT_ROW 64                 /* elements between rows of the output */
 #define Y_RUN_STRIDE 64
 
 /* WIDTH rows of length floats. The last square across overlaps the one before it. */

@@ -5,7 +5,7 @@
 
 #define TILE 64
 #define IN_C 64                    /* channels of the input */
-#define IN_CHANNEL 676             /* floats between channels of the input */
+#define IN_CHANNEL 676             /* elements between channels of the input */
 #define IN_STEP 1
 #define OUT_C 2                    /* channels of the output */
 #define OUT_STEP 1

@@ -6,7 +6,7 @@
 #define IN_C 64                    /* channels of the input */
 #define IN_STEP 64
 #define OUT_C 2                    /* channels of the output */
-#define OUT_CHANNEL 676            /* floats between channels of the output */
+#define OUT_CHANNEL 676            /* elements between channels of the output */
 #define OUT_STEP 1
 #define SQUARE_C 8
 #define X_RUN_STRIDE 64

@@ -12,17 +12,17 @@
 #define IN_C 3                     /* channels of the input */
 #define IN_H 224                   /* rows of the input */
 #define IN_W 224                   /* columns of the input */
-#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
-#define IN_CHANNEL 1               /* floats between channels of the input */
-#define IN_ROW 672                 /* floats between rows of the input */
-#define IN_PIXEL 3                 /* floats between pixels of the input */
+#define IN_IMAGE 0                 /* elements between images of the input, which has just one */
+#define IN_CHANNEL 1               /* elements between channels of the input */
+#define IN_ROW 672                 /* elements between rows of the input */
+#define IN_PIXEL 3                 /* elements between pixels of the input */
 #define OUT_C 32                   /* channels of the output */
 #define OUT_H 224                  /* rows of the output */
 #define OUT_W 224                  /* columns of the output */
-#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
-#define OUT_CHANNEL 1              /* floats between channels of the output */
-#define OUT_ROW 7168               /* floats between rows of the output */
-#define OUT_PIXEL 32               /* floats between pixels of the output */
+#define OUT_IMAGE 0                /* elements between images of the output, which has just one */
+#define OUT_CHANNEL 1              /* elements between channels of the output */
+#define OUT_ROW 7168               /* elements between rows of the output */
+#define OUT_PIXEL 32               /* elements between pixels of the output */
 #define KERNEL_H 3
 #define KERNEL_W 3
 #define STRIDE_H 1
@@ -34,10 +34,10 @@
 #define GROUP_IN 3                 /* input channels in a group */
 #define GROUP_OUT 32               /* output channels in a group */
 #define STAGED_W 230               /* columns of the staged input */
-#define STAGED_IMAGE 0             /* floats between images of the staged input, which has just one */
-#define STAGED_CHANNEL 1           /* floats between channels of the staged input */
-#define STAGED_ROW 696             /* floats between rows of the staged input */
-#define STAGED_PIXEL 3             /* floats between pixels of the staged input */
+#define STAGED_IMAGE 0             /* elements between images of the staged input, which has just one */
+#define STAGED_CHANNEL 1           /* elements between channels of the staged input */
+#define STAGED_ROW 696             /* elements between rows of the staged input */
+#define STAGED_PIXEL 3             /* elements between pixels of the staged input */
 #define STRIPS 38                  /* units in an image */
 #define BLOCK 38                   /* tiles whose input is transformed together */
 #define ROW_TILES 38               /* tiles across a row */

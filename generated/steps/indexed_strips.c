@@ -6,16 +6,16 @@
 #define IN_C 16                    /* channels of the input */
 #define IN_H 28                    /* rows of the input */
 #define IN_W 28                    /* columns of the input */
-#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
-#define IN_CHANNEL 1               /* floats between channels of the input */
-#define IN_ROW 448                 /* floats between rows of the input */
-#define IN_PIXEL 16                /* floats between pixels of the input */
+#define IN_IMAGE 0                 /* elements between images of the input, which has just one */
+#define IN_CHANNEL 1               /* elements between channels of the input */
+#define IN_ROW 448                 /* elements between rows of the input */
+#define IN_PIXEL 16                /* elements between pixels of the input */
 #define OUT_H 26                   /* rows of the output */
 #define OUT_W 26                   /* columns of the output */
-#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
-#define OUT_CHANNEL 1              /* floats between channels of the output */
-#define OUT_ROW 416                /* floats between rows of the output */
-#define OUT_PIXEL 16               /* floats between pixels of the output */
+#define OUT_IMAGE 0                /* elements between images of the output, which has just one */
+#define OUT_CHANNEL 1              /* elements between channels of the output */
+#define OUT_ROW 416                /* elements between rows of the output */
+#define OUT_PIXEL 16               /* elements between pixels of the output */
 #define KERNEL_H 3
 #define KERNEL_W 3
 #define STRIDE_H 1

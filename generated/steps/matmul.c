@@ -3,10 +3,10 @@
  * tiles of 4 rows by 24 columns, from packed panels
  * ------------------------------------------------------------------------------------------------------------- */
 
-#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
-#define OUT_CHANNEL 1              /* floats between channels of the output */
-#define OUT_ROW 0                  /* floats between rows of the output, which has just one */
-#define OUT_PIXEL 48               /* floats between pixels of the output */
+#define OUT_IMAGE 0                /* elements between images of the output, which has just one */
+#define OUT_CHANNEL 1              /* elements between channels of the output */
+#define OUT_ROW 0                  /* elements between rows of the output, which has just one */
+#define OUT_PIXEL 48               /* elements between pixels of the output */
 #define K 32                       /* terms of each sum */
 #define MR 4                       /* rows in a tile */
 #define NR 24                      /* columns in a tile */

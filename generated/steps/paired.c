@@ -11,17 +11,17 @@
  * ------------------------------------------------------------------------------------------------------------- */
 
 #define IN_C 256                   /* channels of the input */
-#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
-#define IN_CHANNEL 1               /* floats between channels of the input */
-#define IN_ROW 7168                /* floats between rows of the input */
-#define IN_PIXEL 256               /* floats between pixels of the input */
+#define IN_IMAGE 0                 /* elements between images of the input, which has just one */
+#define IN_CHANNEL 1               /* elements between channels of the input */
+#define IN_ROW 7168                /* elements between rows of the input */
+#define IN_PIXEL 256               /* elements between pixels of the input */
 #define OUT_C 256                  /* channels of the output */
 #define OUT_H 28                   /* rows of the output */
 #define OUT_W 28                   /* columns of the output */
-#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
-#define OUT_CHANNEL 1              /* floats between channels of the output */
-#define OUT_ROW 7168               /* floats between rows of the output */
-#define OUT_PIXEL 256              /* floats between pixels of the output */
+#define OUT_IMAGE 0                /* elements between images of the output, which has just one */
+#define OUT_CHANNEL 1              /* elements between channels of the output */
+#define OUT_ROW 7168               /* elements between rows of the output */
+#define OUT_PIXEL 256              /* elements between pixels of the output */
 #define STRIDE_H 1
 #define STRIDE_W 1
 #define TILE 7                     /* pixels in a tile */

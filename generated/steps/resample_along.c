@@ -11,8 +11,8 @@
 #define SLOTS 1
 #define SLOT_FLOATS 64
 #define ROW_TAPS 1
-#define IN_ROW 32                  /* floats between rows of the input */
-#define OUT_ROW 64                 /* floats between rows of the output */
+#define IN_ROW 32                  /* elements between rows of the input */
+#define OUT_ROW 64                 /* elements between rows of the output */
 #define X_OUTER_STRIDE 1024
 #define Y_OUTER_STRIDE 4096
 #define Y_RUN_STRIDE 64

@@ -7,15 +7,15 @@
  * ------------------------------------------------------------------------------------------------------------- */
 
 #define IN_C 64                    /* channels of the input */
-#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
-#define IN_CHANNEL 1               /* floats between channels of the input */
-#define IN_ROW 1792                /* floats between rows of the input */
-#define IN_PIXEL 64                /* floats between pixels of the input */
+#define IN_IMAGE 0                 /* elements between images of the input, which has just one */
+#define IN_CHANNEL 1               /* elements between channels of the input */
+#define IN_ROW 1792                /* elements between rows of the input */
+#define IN_PIXEL 64                /* elements between pixels of the input */
 #define OUT_C 128                  /* channels of the output */
-#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
-#define OUT_CHANNEL 1              /* floats between channels of the output */
-#define OUT_ROW 0                  /* floats between rows of the output, which has just one */
-#define OUT_PIXEL 128              /* floats between pixels of the output */
+#define OUT_IMAGE 0                /* elements between images of the output, which has just one */
+#define OUT_CHANNEL 1              /* elements between channels of the output */
+#define OUT_ROW 0                  /* elements between rows of the output, which has just one */
+#define OUT_PIXEL 128              /* elements between pixels of the output */
 #define TILE 6                     /* pixels in a tile */
 #define UNIT 132                   /* pixels in a unit */
 #define SPAN 784                   /* output pixels that lie evenly apart */

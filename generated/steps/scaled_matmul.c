@@ -7,10 +7,10 @@
  * are sums of 16-bit integers. A row or a group that is too small, too large or not finite is computed in float32.
  * ------------------------------------------------------------------------------------------------------------- */
 
-#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
-#define OUT_CHANNEL 1              /* floats between channels of the output */
-#define OUT_ROW 0                  /* floats between rows of the output, which has just one */
-#define OUT_PIXEL 48               /* floats between pixels of the output */
+#define OUT_IMAGE 0                /* elements between images of the output, which has just one */
+#define OUT_CHANNEL 1              /* elements between channels of the output */
+#define OUT_ROW 0                  /* elements between rows of the output, which has just one */
+#define OUT_PIXEL 48               /* elements between pixels of the output */
 #define K 32                       /* terms of each sum */
 #define N 48                       /* columns of the result */
 #define MR 6                       /* rows in a tile */

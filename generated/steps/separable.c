@@ -9,14 +9,14 @@
 #define IN_C 512                   /* channels of the input */
 #define IN_H 19                    /* rows of the input */
 #define IN_W 19                    /* columns of the input */
-#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
-#define IN_ROW 9728                /* floats between rows of the input */
-#define IN_PIXEL 512               /* floats between pixels of the input */
+#define IN_IMAGE 0                 /* elements between images of the input, which has just one */
+#define IN_ROW 9728                /* elements between rows of the input */
+#define IN_PIXEL 512               /* elements between pixels of the input */
 #define OUT_H 19                   /* rows of the output */
 #define OUT_W 19                   /* columns of the output */
-#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
-#define OUT_ROW 9728               /* floats between rows of the output */
-#define OUT_PIXEL 512              /* floats between pixels of the output */
+#define OUT_IMAGE 0                /* elements between images of the output, which has just one */
+#define OUT_ROW 9728               /* elements between rows of the output */
+#define OUT_PIXEL 512              /* elements between pixels of the output */
 #define KERNEL_H 13
 #define KERNEL_W 13
 #define PAD_TOP 6

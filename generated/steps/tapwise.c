@@ -8,17 +8,17 @@
 
 #define IN_H 16                    /* rows of the input */
 #define IN_W 16                    /* columns of the input */
-#define IN_IMAGE 0                 /* floats between images of the input, which has just one */
-#define IN_CHANNEL 1               /* floats between channels of the input */
-#define IN_ROW 1024                /* floats between rows of the input */
-#define IN_PIXEL 64                /* floats between pixels of the input */
+#define IN_IMAGE 0                 /* elements between images of the input, which has just one */
+#define IN_CHANNEL 1               /* elements between channels of the input */
+#define IN_ROW 1024                /* elements between rows of the input */
+#define IN_PIXEL 64                /* elements between pixels of the input */
 #define OUT_C 32                   /* channels of the output */
 #define OUT_H 16                   /* rows of the output */
 #define OUT_W 16                   /* columns of the output */
-#define OUT_IMAGE 0                /* floats between images of the output, which has just one */
-#define OUT_CHANNEL 1              /* floats between channels of the output */
-#define OUT_ROW 512                /* floats between rows of the output */
-#define OUT_PIXEL 32               /* floats between pixels of the output */
+#define OUT_IMAGE 0                /* elements between images of the output, which has just one */
+#define OUT_CHANNEL 1              /* elements between channels of the output */
+#define OUT_ROW 512                /* elements between rows of the output */
+#define OUT_PIXEL 32               /* elements between pixels of the output */
 #define KERNEL_H 3
 #define KERNEL_W 3
 #define STRIDE_H 1

@@ -4,15 +4,18 @@
  * ------------------------------------------------------------------------------------------------------------- */
 
 #define PLANES 3
-#define SPACING 1
+#define X0_STEP 1
+#define OUT_STEP 3
 #define X0_PLANE_STRIDE 4096
 #define Y_RUN_STRIDE 3
 
 INLINE void lanes(const float *x0, float *y, int n)
 {
     vec v[PLANES];
-    UNROLL for (int p = 0; p < PLANES; p++)
-        v[p] = vec_load_spaced(x0 + p * X0_PLANE_STRIDE, SPACING, n);
+    UNROLL for (int p = 0; p < PLANES; p++) {
+        const vec v0 = vec_load_spaced(x0 + p * X0_PLANE_STRIDE, X0_STEP, n);
+        v[p] = v0;
+    }
     vec_store_woven(y, v, PLANES, n);
 }
 
