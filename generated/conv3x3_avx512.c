@@ -828,8 +828,8 @@ INLINE void plain_tile(const float *image, ptrdiff_t iy, ptrdiff_t ox, ptrdiff_t
         const float *cells[PLAIN_PIXELS];
         UNROLL for (int s = 0; s < PLAIN_PIXELS; s++) {
             const ptrdiff_t ix = (ox + s) * STRIDE_W + kx - PAD_LEFT;
-            cells[s] = afresh((size_t)iy < IN_H && (size_t)ix < IN_W ? displaced(image, iy * IN_ROW + ix * IN_PIXEL)
-                : padding);
+            cells[s] = afresh((size_t)iy < (size_t)IN_H && (size_t)ix < (size_t)IN_W ?
+                displaced(image, iy * IN_ROW + ix * IN_PIXEL) : padding);
         }
         /* with fewer channels, the last vector repeats */
         for (ptrdiff_t ic = 0; ic < count; ic++, w = displaced(w, width)) {

@@ -141,9 +141,11 @@ static __attribute__((noinline)) void sweep(const uint8_t *image, ptrdiff_t oy, 
 STEP void depthwise3x3_1x64x28x28_integer_depthwise(const uint8_t *x, uint8_t *y, const float *packed, float *scratch,
     range units)
 {
-    for (ptrdiff_t column = 0; column < QUADS * WOVEN_W; column++)
-        if ((size_t)(column % WOVEN_W - PAD_LEFT) >= (size_t)IN_W)
-            fill_bytes((uint8_t *)(scratch + column * PANEL_C), ZERO_POINT, 4 * PANEL_C);
+    const ptrdiff_t left = lesser(PAD_LEFT, WOVEN_W), right = lesser(left + IN_W, WOVEN_W);
+    for (float *quad = scratch; quad < scratch + QUADS * WOVEN_W * PANEL_C; quad += WOVEN_W * PANEL_C) {
+        fill_bytes((uint8_t *)quad, ZERO_POINT, 4 * left * PANEL_C);
+        fill_bytes((uint8_t *)(quad + right * PANEL_C), ZERO_POINT, 4 * (WOVEN_W - right) * PANEL_C);
+    }
     for (ptrdiff_t unit = units.first; unit < units.last; unit++) {
         const ptrdiff_t n = unit / ROW_GROUPS, oy = unit % ROW_GROUPS * UNIT_H;
         const range panels = {0, PANELS};

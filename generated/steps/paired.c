@@ -202,8 +202,10 @@ INLINE float prepare_tile(const float *x, cursor result, size_t first, size_t la
 STEP void conv1x1_1x256x28x28_paired(const float *x, float *y, const float *packed, float *scratch, range units)
 {
     for (size_t unit = units.first; unit < (size_t)units.last; unit++) {
-        const size_t span = unit % PART_UNITS / SPAN_UNITS, start = unit % SPAN_UNITS * UNIT;
-        const ptrdiff_t count = lesser(UNIT, SPAN - start), tiles = (count + TILE - 1) / TILE;
+        const size_t span = unit % PART_UNITS / SPAN_UNITS;
+        const size_t start = unit % SPAN_UNITS * UNIT;
+        const ptrdiff_t count = lesser(UNIT, SPAN - start);
+        const ptrdiff_t tiles = (count + TILE - 1) / TILE;
         pixel pixels[UNIT_TILES * TILE];
         float risks[UNIT_TILES];
         for (ptrdiff_t t = 0; t < tiles; t++) {

@@ -180,8 +180,9 @@ static __attribute__((noinline)) void unscaled(const float *window, const float 
 STEP void conv1x1_1x128x28x28_scaled(const float *x, float *y, const float *packed, float *scratch, range units)
 {
     for (size_t unit = units.first; unit < (size_t)units.last; unit++) {
-        const ptrdiff_t span = unit % PART_UNITS / SPAN_UNITS, first = unit % SPAN_UNITS * UNIT,
-            count = lesser(UNIT, SPAN - first);
+        const ptrdiff_t span = unit % PART_UNITS / SPAN_UNITS;
+        const ptrdiff_t first = unit % SPAN_UNITS * UNIT;
+        const ptrdiff_t count = lesser(UNIT, SPAN - first);
         const range panels = {0, PANELS};
         const cursor out = move((cursor){y}, span, 0, 0, first);
         uint64_t unscalable = 0;

@@ -81,7 +81,7 @@ def with_table(code: str, open_macros: set[str]) -> tuple[str, set[str]]:
     def passed(call: re.Match[str]) -> str:
         defines = not code.startswith(" ", code.rfind("\n", 0, call.start()) + 1) and call[1] not in defined
         defined.add(call[1])
-        return f"{call[0]}{PARAMETER if defines else TABLE}, "
+        return f"{call[1]}{call[2]}{PARAMETER if defines else TABLE}{'' if code.startswith(')', call.end()) else ', '}"
 
     defined: set[str] = set()
-    return re.sub(rf"\b({'|'.join(readers)})\)?\(", passed, code), readers
+    return re.sub(rf"\b({'|'.join(readers)})(\)?\()(?:void(?=\)))?", passed, code), readers

@@ -68,7 +68,7 @@ def _unit_rows(steps: Sequence[Step]) -> Iterator[tuple[int, int]]:
     """For each step: the rows that it likes to compute at once, and how many it computes for one of the last step's."""
     rate = 1
     for step in reversed(steps):
-        yield step.schedule.preferred_rows, rate
+        yield step.schedule.typical.preferred_rows, rate
         rate *= _reach(step).stride
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from layergen.common.options import Options
 from layergen.common.shapes import from_nchw
-from layergen.common.sizes import greater, is_open, named, settled, typical
+from layergen.common.sizes import greater, is_open, named, typical
 from layergen.graph import Graph, Tensor
 from layergen.kernels import Schedule
 from layergen.kernels.base import LINE_BYTES, round_up
@@ -135,7 +135,7 @@ def make_plan(
         for node in graph.nodes
         if isinstance(node.op, Conv)
     )
-    one_image = all(settled(tensor.shape[:1]) <= (1,) for tensor in graph.inputs.values())
+    one_image = all(tensor.shape[:1] in ((), (1,)) for tensor in graph.inputs.values())
     chooser = Chooser(target, threads, weights, options, algorithms, choices, one_image, useful)
     inputs, outputs = (
         [

@@ -68,6 +68,8 @@ class Columns(Direct):
     def block_tiles(self) -> int:
         return self.block
 
+    block_strips = block_tiles
+
     @property
     def rows(self) -> Rows:
         return Rows(self.height, self.window.y)

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self, TypeVar
 
 from layergen.common.dtypes import DType
+from layergen.common.sizes import greater, is_open, lesser, typical
 from layergen.kernels.base import Problem, Schedule, ceil_div, image_dimensions, round_up
 from layergen.kernels.convolution.register_tile import FLOAT32
 from layergen.kernels.costs import expression_cycles, weight_rate
 from layergen.kernels.view import View
 from layergen.ops import Conv, Expr, IntegerConv, Window, X
+
+ScheduleT = TypeVar("ScheduleT", bound=Schedule)
 
 AXES = {"channels": 1, "pixels": 3}  # that vectors can run along
 FLOAT = DType.FLOAT32.size
@@ -128,6 +133,22 @@ def cut_panels(channels: int, width: int, multiple: int) -> list[Panel]:
 
 @dataclass(frozen=True)
 class ConvSchedule(Schedule[Conv]):
+    opens = True
+
+    def settings_from(self, search: Callable[[Self], Iterable[ScheduleT]]) -> Iterator[ScheduleT]:
+        """Schedules of this problem, with the settings that `search` finds at its typical size."""
+        found = search(self.typical)
+        return (replace(each, problem=self.problem) for each in found) if self.problem.is_open else iter(found)
+
+    @property
+    def open_width(self) -> bool:
+        return is_open(self.epilogue.result.shape[3])
+
+    def rows_like(self, rows: int) -> int:
+        """That many at the typical width, and fewer of wider ones, so that they take no more room."""
+        width = self.epilogue.result.shape[3]
+        return greater(1, lesser(rows, rows * typical(width) // width))
+
     @property
     def window(self) -> Window:
         return self.op.window

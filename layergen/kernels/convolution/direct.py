@@ -12,8 +12,19 @@ from functools import cached_property
 from math import isqrt, prod
 from typing import Any, Self
 
+from layergen.common.sizes import is_open, typical
 from layergen.common.text import counted
-from layergen.kernels.base import LINE_FLOATS, Problem, Rows, Schedule, ceil_div, even_size, image_dimensions, round_up
+from layergen.kernels.base import (
+    LINE_FLOATS,
+    Problem,
+    Rows,
+    Schedule,
+    ceil_div,
+    even_size,
+    image_dimensions,
+    odd_lines,
+    round_up,
+)
 from layergen.kernels.convolution.common import (
     AXES,
     FLOAT,
@@ -31,6 +42,7 @@ from layergen.kernels.view import View
 from layergen.ops import Conv, Window
 
 SHORT_SUM = 24
+MOST_TAIL = 6  # pixels; each takes a general register
 BLOCK_SHARES = 1 / 2, 2 / 5  # of L1 and of L2, for a block's input
 TILE_CYCLES = 20  # to find a tile and call it
 STORE_SHARE = 0.6  # of a store's cycles, that the next tile's sums do not hide
@@ -67,7 +79,7 @@ class Direct(ConvSchedule):
         for along in AXES:
             outline = cls(problem, along, 1, 1, 1, 1)
             if outline.fits:
-                yield from outline._schedules()
+                yield from outline.settings_from(lambda twin: twin._schedules())
 
     @property
     def fits(self) -> bool:
@@ -131,16 +143,22 @@ class Direct(ConvSchedule):
 
     @cached_property
     def row_tiles(self) -> int:
-        return ceil_div(self.row_items, self.vectors if self.along == "pixels" else self.mr)
+        return ceil_div(self.row_items, self.tile_items)
+
+    @cached_property
+    def tile_items(self) -> int:
+        most = self.vectors if self.along == "pixels" else self.mr
+        return most if self.open_width else even_size(self.row_items, most)
 
     @property
-    def tile_items(self) -> int:
-        return ceil_div(self.row_items, self.row_tiles)
+    def tail_items(self) -> int:
+        """Of the narrow tiles that finish a row of open width."""
+        return 1 if self.along == "pixels" else min(ceil_div(self.mr, 2), MOST_TAIL)
 
     @property
     def wide_tiles(self) -> int:
         """How many tiles of a row have `tile_items`. The rest have one fewer, so that none is much narrower."""
-        return self.row_items - self.row_tiles * (self.tile_items - 1)
+        return self.row_tiles if self.open_width else self.row_items - self.row_tiles * (self.tile_items - 1)
 
     @cached_property
     def panels(self) -> list[Panel]:
@@ -167,6 +185,10 @@ class Direct(ConvSchedule):
         return self.row_tiles if self.flat else self.epilogue.result.shape[2]
 
     @property
+    def block_strips(self) -> int:
+        return self.block if self.flat else self.rows_like(self.block)
+
+    @property
     def block_tiles(self) -> int:
         return self.block * (1 if self.flat else self.row_tiles)
 
@@ -187,7 +209,7 @@ class Direct(ConvSchedule):
             return None
         if self.flat:
             return self._staging(1, self.block * self.tile_items)
-        return self._staging((self.block - 1) * self.window.y.stride + self.window.y.extent, self.row_items)
+        return self._staging((self.block_strips - 1) * self.window.y.stride + self.window.y.extent, self.row_items)
 
     def _staging(self, height: int, items: int) -> View:
         """Room for that many input rows, wide enough for that many items of output. Rows start at whole vectors."""
@@ -198,7 +220,7 @@ class Direct(ConvSchedule):
         width = ceil_div(width, self.phases)
         pitch = self.phases * round_up(width, self.target.lanes)
         plane = pitch * height + LINE_FLOATS * (pitch * height % (8 * LINE_FLOATS) == 0)  # to spread over L1
-        return View((1, channels, height, width), (0, plane, pitch, 1))
+        return View((1, channels, height, width), (0, odd_lines(plane) if is_open(plane) else plane, pitch, 1))
 
     @property
     def phases(self) -> int:
@@ -237,8 +259,8 @@ class Direct(ConvSchedule):
 
     @property
     def staged_floats(self) -> int:
-        staged = self.staged
-        return max(size * stride for size, stride in zip(staged.shape, staged.strides)) or 1 if staged else 0
+        slowest = 1 if self.staged_in_planes else 2
+        return self.staged.shape[slowest] * self.staged.strides[slowest] if self.staged else 0
 
     @property
     def scratch_bytes(self) -> int:
@@ -246,7 +268,7 @@ class Direct(ConvSchedule):
 
     @property
     def ahead(self) -> int:
-        return self.prefetch_step(self.panels[0].width, self.block_tiles)
+        return self.prefetch_step(self.panels[0].width, typical(self.block_tiles))
 
     @property
     def _finishing_cycles(self) -> float:
@@ -289,7 +311,9 @@ class Direct(ConvSchedule):
         return self.with_weight_traffic(cycles, passes, self.packed_bytes / self.parts + block_bytes)
 
     def _next_block(self, view: View) -> int:
-        return max(2, self.block) * self.tile_items * view.strides[3] if self.flat else self.block * view.strides[2]
+        return (
+            max(2, self.block) * self.tile_items * view.strides[3] if self.flat else self.block_strips * view.strides[2]
+        )
 
     def dimensions(self) -> dict[str, int]:
         source = self.staged or self.image
@@ -298,7 +322,8 @@ class Direct(ConvSchedule):
             **(image_dimensions("STAGED", source) if self.staged else {}),
             "CHUNK": self.chunk,
             "STRIPS": self.strips_per_image,
-            "BLOCK": self.block,
+            "BLOCK": self.block_strips,
+            "TAIL_ITEMS": self.tail_items,
             "ROW_TILES": self.row_tiles,
             "TILE_ITEMS": self.tile_items,
             "FULL_PANELS": self.panels[0].count,

@@ -14,18 +14,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from layergen.kernels.base import LINE_FLOATS, Problem, Schedule, ceil_div, round_up
 from layergen.kernels.convolution.common import (
     FLOAT,
     LONGEST_SUM,
+    Epilogue,
     busiest_part,
+    epilogue_of,
+    in_one_row,
     useful_parts,
 )
 from layergen.kernels.convolution.pixel_units import UNIT_SHARE, PixelUnits
 from layergen.kernels.convolution.register_tile import FLOAT32, PAIRED_GAIN, RegisterTile
-from layergen.ops import Conv
+from layergen.kernels.view import View
+from layergen.ops import Conv, Window
 
 DEPTHS = range(48, LONGEST_SUM + 1)  # shorter sums gain nothing
 MOST_TILES = 32  # in a unit
@@ -56,7 +61,7 @@ class Paired(PixelUnits):
         if outline.group_inputs in DEPTHS and outline.vectors >= 2:
             for mr in (7, 6):
                 for parts in useful_parts(problem.threads, outline.panels):
-                    yield from replace(outline, mr=mr, parts=parts)._unit_sizes()
+                    yield from replace(outline, mr=mr, parts=parts).settings_from(cls._unit_sizes)
 
     def _unit_sizes(self) -> Iterator[Paired]:
         fitting = int(UNIT_SHARE * self.target.cpu.l2) // (FLOAT * self.group_inputs)
@@ -73,6 +78,25 @@ class Paired(PixelUnits):
         """The pixels that are cut into units together. What one image shows never decides how another is summed."""
         batch, _, height, width = self.problem.outputs[0].shape
         return height * width * (batch if self.problem.one_image and not self.problem.band_rows else 1)
+
+    @cached_property
+    def _in_one_row(self) -> tuple[View, ...]:
+        """At an open size, the operands with each span in one row if they allow it, which saves dividing by sizes."""
+        epilogue, flat = epilogue_of(self.problem, 1), self.problem.is_open and self.window == Window()
+        return in_one_row((self.problem.inputs[0], epilogue.result, *epilogue.extras), self.spans == 1) if flat else ()
+
+    @property
+    def flat(self) -> bool:
+        return bool(self._in_one_row)
+
+    @property
+    def image(self) -> View:
+        return (self._in_one_row or self.problem.inputs)[0]
+
+    @cached_property
+    def epilogue(self) -> Epilogue:
+        epilogue, views = epilogue_of(self.problem, 1), self._in_one_row
+        return replace(epilogue, result=views[1], extras=views[2:]) if views else epilogue
 
     @property
     def words(self) -> tuple[str, ...]:

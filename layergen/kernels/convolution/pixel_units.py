@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from functools import cached_property
 
+from layergen.common.sizes import typical
 from layergen.kernels.base import Rows, ceil_div, round_up
 from layergen.kernels.convolution.common import ConvSchedule
 
@@ -36,13 +37,29 @@ class PixelUnits(ConvSchedule):
         return round_up(ceil_div(self.span, units), self.mr)
 
     @property
+    def unit_rows(self) -> int:
+        """In a chain."""
+        return max(1, self.pixels // typical(self.problem.outputs[0].shape[3]))
+
+    @property
+    def unit_pixels(self) -> int:
+        """A chain's units are whole rows. Where those are open, a unit is taken `pixels` at a time."""
+        return self.unit_rows * self.problem.outputs[0].shape[3] if self.problem.band_rows else self.pixels
+
+    @property
+    def span_units(self) -> int:
+        if self.problem.band_rows:
+            return ceil_div(self.problem.outputs[0].shape[2], self.unit_rows)
+        return ceil_div(self.span, self.pixels)
+
+    @property
     def units(self) -> int:
-        return self.parts * self.spans * ceil_div(self.span, self.pixels)
+        return self.parts * self.spans * self.span_units
 
     @property
     def rows(self) -> Rows | None:
         banded = self.problem.band_rows and self.parts == 1
-        return Rows(self.pixels // self.problem.outputs[0].shape[3], self.window.y) if banded else None
+        return Rows(self.unit_rows, self.window.y) if banded else None
 
     @property
     def unit_tiles(self) -> int:
@@ -71,7 +88,8 @@ class PixelUnits(ConvSchedule):
             "UNIT": self.pixels,
             "UNIT_TILES": self.unit_tiles,
             "SPAN": self.span,
-            "SPAN_UNITS": ceil_div(self.span, self.pixels),
+            "SPAN_UNITS": self.span_units,
+            "UNIT_PIXELS": self.unit_pixels,
             "PART_UNITS": self.units // self.parts,
             "PARTS": self.parts,
             "PANELS": self.panels,

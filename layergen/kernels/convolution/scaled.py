@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
+from layergen.common.sizes import is_open
 from layergen.kernels.base import LINE_FLOATS, Problem, Schedule, ceil_div, even_size, odd_lines, round_up
 from layergen.kernels.convolution.common import (
     FLOAT,
@@ -51,11 +52,12 @@ class Scaled(PixelUnits):
         for in_lanes in False, True:
             outline = cls(problem, in_lanes, False, 1, 1, 1, 1)
             if outline.fits:
-                yield from outline._schedules()
+                yield from outline.settings_from(cls._schedules)
 
     @property
     def fits(self) -> bool:
-        near = 0 < self.image.strides[3] * self.window.x.stride <= FARTHEST_LANES and self.terms <= LANE_TERMS
+        apart = self.image.strides[3] * self.window.x.stride
+        near = not is_open(apart) and 0 < apart <= FARTHEST_LANES and self.terms <= LANE_TERMS
         return bool(
             (near if self.in_lanes else self.image.channels_last) and self._flat_epilogue and self.epilogue.fits
         )

@@ -40,7 +40,7 @@ class Tapwise(ConvSchedule):
         outline = cls(problem, 1, 1, 1)
         if not (problem.inputs[0].channels_last and outline.epilogue.fits):
             return
-        _, _, height, width = problem.outputs[0].shape
+        _, _, height, width = problem.typical.outputs[0].shape
         for tile in RegisterTile.largest(problem.target, problem.target.vectors(outline.group_outputs)):
             rows = max(1, int(SUMS_SHARE * problem.target.cpu.l2) // (width * tile.row_bytes))
             for block in {even_size(height, rows), even_size(height, min(rows, ceil_div(height, problem.threads)))}:
@@ -68,7 +68,7 @@ class Tapwise(ConvSchedule):
 
     @property
     def shares_channels(self) -> bool:
-        return self.problem.threads > 1 and self.units > self.blocks
+        return self.problem.threads > 1 and self.units != self.blocks
 
     @property
     def chunk(self) -> int:
@@ -126,7 +126,7 @@ class Tapwise(ConvSchedule):
             "PIXELS": self.mr,
             "BLOCK": self.block,
             "BLOCKS": self.blocks,
-            "IMAGE_BLOCKS": self.blocks // self.problem.outputs[0].shape[0],
+            "IMAGE_BLOCKS": ceil_div(self.problem.outputs[0].shape[2], self.block),
         }
 
     def describe(self) -> str:

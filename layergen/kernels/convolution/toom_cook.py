@@ -11,6 +11,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from layergen.common.sizes import lesser
 from layergen.kernels.base import ceil_div
 from layergen.ops import Axis
 
@@ -160,5 +161,7 @@ class Tiling:
 
     @property
     def count(self) -> int:
-        full, rest = divmod(self.outputs, self.size * self.axis.dilation)
-        return full * self.axis.dilation + min(rest, self.axis.dilation)
+        dilation, period = self.axis.dilation, self.size * self.axis.dilation
+        if dilation == 1:
+            return ceil_div(self.outputs, period)
+        return self.outputs // period * dilation + lesser(self.outputs % period, dilation)

@@ -61,18 +61,21 @@ class Winograd(WinogradLayout):
         if not isinstance(problem.op, Conv) or not (problem.inputs[0].channels_last and epilogue_of(problem, 1).fits):
             return
         window = problem.op.window
-        taps = [ceil_div(axis.kernel, axis.stride) for axis in window]
-        if taps == [1, 1] or any(
+        if all(axis.kernel <= axis.stride for axis in window) or any(
             axis.stride > LONGEST_STRIDE or (axis.stride > 1 and axis.dilation > 1) for axis in window
         ):
             return
-        outlines = [cls(problem, height, width, 1, 1, 1, 1) for height, width in product(*map(output_sizes, taps))]
+        yield from cls(problem, 1, 1, 1, 1, 1, 1).settings_from(cls._all_schedules)
+
+    def _all_schedules(self) -> Iterator[Winograd]:
+        problem, taps = self.problem, [ceil_div(axis.kernel, axis.stride) for axis in self.window]
+        outlines = [replace(self, height=height, width=width) for height, width in product(*map(output_sizes, taps))]
         accurate = [outline for outline in outlines if outline.accurate]
         large = [o for o in accurate if o.from_memory and o.transformed_bytes > problem.target.cpu.l2]
         if problem.all_weight_bytes > LARGE_PROGRAM:
             accurate = [outline for outline in accurate if outline.transformed_bytes <= MOST_STORED]
-        for kind in accurate, [replace(outline, slab=SLAB_CHANNELS // window.x.stride) for outline in large]:
-            for outline in sorted(kind, key=cls._rough_cycles)[:TILINGS_KEPT]:
+        for kind in accurate, [replace(outline, slab=SLAB_CHANNELS // self.window.x.stride) for outline in large]:
+            for outline in sorted(kind, key=Winograd._rough_cycles)[:TILINGS_KEPT]:
                 yield from outline._schedules()
 
     def _largest_tiles(self) -> Iterator[RegisterTile]:

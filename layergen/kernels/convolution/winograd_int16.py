@@ -33,12 +33,15 @@ class Int16Winograd(Winograd):
         if not (isinstance(op, Conv) and op.groups == 1 < op.window.taps and problem.inputs[0].channels_last):
             return
         if epilogue_of(problem, 1).fits and all(axis.stride == 1 for axis in op.window):
-            sizes = product(*(output_sizes(axis.kernel) for axis in op.window))
-            outlines = [cls(problem, height, width, 1, 1, 1, 1) for height, width in sizes]
-            kept = sorted((outline for outline in outlines if outline.accurate), key=cls._rough_cycles)[:TILINGS_KEPT]
-            for sums in Int16Sums.forms(problem.target, problem.inputs[0].shape[1]):
-                for outline in kept:
-                    yield from replace(outline, paired=sums.paired)._schedules()
+            yield from cls(problem, 1, 1, 1, 1, 1, 1).settings_from(cls._all_schedules)
+
+    def _all_schedules(self) -> Iterator[Winograd]:
+        sizes = product(*(output_sizes(axis.kernel) for axis in self.window))
+        outlines = [replace(self, height=height, width=width) for height, width in sizes]
+        kept = sorted((outline for outline in outlines if outline.accurate), key=Winograd._rough_cycles)[:TILINGS_KEPT]
+        for sums in Int16Sums.forms(self.target, self.in_channels):
+            for outline in kept:
+                yield from replace(outline, paired=sums.paired)._schedules()
 
     @cached_property
     def sums(self) -> Int16Sums:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 
+from layergen.common.sizes import lesser
 from layergen.kernels.base import (
     LINE_FLOATS,
     Rows,
@@ -269,8 +270,8 @@ class WinogradLayout(ConvSchedule):
         point_floats = self.group_inputs * y.phases * x.phases * panel.width
         return {
             **super().dimensions(),
-            "READ_H": min(image.shape[2], y.axis.position(y.outputs - 1, y.axis.kernel - 1) + 1),
-            "READ_W": min(image.shape[3], x.axis.position(x.outputs - 1, x.axis.kernel - 1) + 1),
+            "READ_H": lesser(image.shape[2], y.axis.position(y.outputs - 1, y.axis.kernel - 1) + 1),
+            "READ_W": lesser(image.shape[3], x.axis.position(x.outputs - 1, x.axis.kernel - 1) + 1),
             "CHUNK": self.chunk,
             "TILE_H": self.height,
             "TILE_W": self.width,

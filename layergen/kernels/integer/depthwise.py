@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from layergen.common.sizes import typical
 from layergen.common.text import counted
 from layergen.kernels.base import Problem, Rows, Schedule, ceil_div, even_size
 from layergen.kernels.convolution.common import FLOAT, Panel, cut_panels, window_title
@@ -55,7 +56,9 @@ class IntegerDepthwise(IntegerSchedule):
         """The output rows whose windows lie within the same quads."""
         y = self.window.y
         return (
-            1 if y.dilation > 1 else min(self.epilogue.result.shape[2], (QUAD * self.quads - y.kernel) // y.stride + 1)
+            1
+            if y.dilation > 1
+            else min(typical(self.epilogue.result.shape[2]), (QUAD * self.quads - y.kernel) // y.stride + 1)
         )
 
     @property

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from layergen.common.limits import MAX_SCRATCH_BYTES
+from layergen.common.sizes import typical
 from layergen.common.text import counted
 from layergen.kernels.base import LINE_BYTES, Problem, Rows, Schedule, ceil_div, even_size, round_up
 from layergen.kernels.convolution.common import (
@@ -47,9 +49,9 @@ class IntegerDirect(IntegerSchedule):
         if not in_one_row((outline.epilogue.result, *outline.epilogue.extras), across_images=False):
             return
         if outline.in_bytes:
-            yield from outline._schedules()
+            yield from outline.settings_from(cls._schedules)
         if not (outline.in_bytes and problem.target.cpu.byte_dot):
-            yield from replace(outline, widened=True)._schedules()
+            yield from replace(outline, widened=True).settings_from(cls._schedules)
 
     def _schedules(self) -> Iterator[IntegerDirect]:
         _, _, height, width = self.epilogue.result.shape
@@ -145,8 +147,12 @@ class IntegerDirect(IntegerSchedule):
         return self.window.taps // self.run_columns * self.run_steps
 
     @property
+    def unit_rows(self) -> int:
+        return self.height if self.problem.band_rows else self.rows_like(self.height)
+
+    @property
     def unit_pixels(self) -> int:
-        return self.height * self.epilogue.result.shape[3]
+        return self.unit_rows * self.epilogue.result.shape[3]
 
     @property
     def staged_width(self) -> int:
@@ -165,7 +171,7 @@ class IntegerDirect(IntegerSchedule):
         (row, pixel), (y, x), width = self.source_strides, self.window, self.epilogue.result.shape[3]
         if width == 1:
             return row * y.stride
-        return pixel * x.stride if self.height == 1 or row * y.stride == width * pixel * x.stride else None
+        return pixel * x.stride if self.unit_rows == 1 or row * y.stride == width * pixel * x.stride else None
 
     @property
     def offset_bytes(self) -> int:
@@ -173,11 +179,15 @@ class IntegerDirect(IntegerSchedule):
 
     @property
     def input_rows(self) -> int:
-        return (self.height - 1) * self.window.y.stride + self.window.y.extent
+        return (self.unit_rows - 1) * self.window.y.stride + self.window.y.extent
 
     @property
     def scratch_bytes(self) -> int:
         return self.offset_bytes + self.staged * self.input_rows * self.source_strides[0] * self.dot.operand.size
+
+    @property
+    def limits(self) -> list[tuple[str, int, int]]:
+        return [("the number of elements in a few rows", self.input_rows * self.source_strides[0], MAX_SCRATCH_BYTES)]
 
     @property
     def bundle_words(self) -> int:
@@ -189,7 +199,7 @@ class IntegerDirect(IntegerSchedule):
 
     @property
     def row_groups(self) -> int:
-        return ceil_div(self.epilogue.result.shape[2], self.height)
+        return ceil_div(self.epilogue.result.shape[2], self.unit_rows)
 
     @property
     def units(self) -> int:
@@ -205,7 +215,7 @@ class IntegerDirect(IntegerSchedule):
 
     @property
     def ahead(self) -> int:
-        return self.prefetch_step(self.panels[0].width, self.unit_tiles)
+        return self.prefetch_step(self.panels[0].width, typical(self.unit_tiles))
 
     def estimate(self) -> float:
         batch, _, height, width = self.epilogue.result.shape
@@ -237,7 +247,7 @@ class IntegerDirect(IntegerSchedule):
             "STAGED_START": self.offset_bytes // FLOAT,
             "WINDOW_STEP": self.window_step or 0,
             "TILE": self.mr,
-            "UNIT_H": self.height,
+            "UNIT_H": self.unit_rows,
             "ROW_GROUPS": self.row_groups,
             "PARTS": self.parts,
             "PANELS": self.all_panels,

@@ -43,7 +43,7 @@ class IntegerWinograd(IntegerSchedule):
         outline = cls(problem, False, 1, 1, 1, 1)
         square = all((axis.kernel, axis.stride, axis.dilation) == (3, 1, 1) for axis in outline.window)
         if square and outline.in_bytes and outline.op.groups == 1 and outline.op.small_sums:
-            yield from outline._schedules()
+            yield from outline.settings_from(cls._schedules)
 
     def _schedules(self) -> Iterator[IntegerWinograd]:
         problem, across = self.problem, self.target.vectors(self.group_outputs)
