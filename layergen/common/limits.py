@@ -26,6 +26,7 @@ MAX_ONNX_BYTES = 2**31  # Protobuf's own limit
 MAX_CALL_DEPTH = 100  # of an ONNX model's own functions
 MAX_PHOTO_PIXELS = 2**29
 MAX_NAMES_BYTES = 2**24
+MAX_METADATA_BYTES = 2**20
 MAX_TOML_BYTES = 2**20
 MAX_TOML_LAYERS = 1000
 MAX_EXPRESSION_LENGTH = 2000  # characters in a layer written as in Python

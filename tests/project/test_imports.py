@@ -11,7 +11,7 @@ PACKAGE = Path(layergen.__file__).parent
 ORDER = """
     errors common targets toolchain runtime
     ops graph specs darknet passes formats kernels planning codegen driver
-    jit checking cuda tuning kernel api quantization inspection detection exporting cli __init__ __main__
+    jit checking cuda tuning kernel api quantization inspection detection exporting dynamo cli __init__ __main__
 """
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
