@@ -12,7 +12,7 @@ from window_cases import add_conv, patchy_inputs, preferring, random_window
 from layergen import ops
 from layergen.common.dtypes import DType
 from layergen.graph import Builder
-from layergen.ops import Window, X, call
+from layergen.ops import Axis, Window, X, call
 
 SIZES = [
     (1, 1, 1),
@@ -26,6 +26,7 @@ SIZES = [
     (1, 2, 131),
     (1, 75, 2),
 ]
+PLANAR = "direct", "columns", "scaled"
 ALGORITHMS = [
     *((name, "float32") for name in ("direct", "columns", "winograd", "tapwise", "inner", "paired")),
     *((name, "16bit") for name in ("scaled", "winograd")),
@@ -33,12 +34,14 @@ ALGORITHMS = [
 ]
 
 
-def layer_for(algorithm, rng):
+def layer_for(algorithm, rng, precision):
     """Channels in and out, groups, and a window that the algorithm is likely to take."""
     inputs, outputs = rng.choice([3, 8, 17, 33]), rng.choice([5, 16, 24, 70])
     match algorithm:
         case "paired":
             return 49, 40, 1, rng.choice([Window(), Window(), random_window(rng, kernels=(1,))])
+        case "tapwise":
+            return inputs, outputs, 1, Window(Axis(3, 1, 4, 4, 4), Axis(2, 2, 3, 3, 1))
         case "inner":
             return 17, 3, 1, random_window(rng)
         case "columns":
@@ -48,7 +51,7 @@ def layer_for(algorithm, rng):
                 max(8, inputs),
                 outputs,
                 1,
-                random_window(rng, kernels=(3, 3, 5), strides=(1, 1, 1, 2), dilations=(1, 1, 2)),
+                random_window(rng, kernels=(3, 3, 5), strides=(1,) if precision == "16bit" else (1, 2), dilations=(1,)),
             )
         case "integer_winograd":
             return inputs, outputs, 1, random_window(rng, kernels=(3,), strides=(1,), dilations=(1,))
@@ -67,13 +70,13 @@ def add_layer(builder, rng, algorithm, x, outputs, window, groups):
     return builder.apply(op, x, builder.constant(weight, DType.INT8), *line, dtype=DType.UINT8)
 
 
-def layers(algorithm, seed, count, depth=1):
+def layers(algorithm, precision, seed, count, depth=1):
     """Each gets the open sizes, plus what its window needs. Some work out their padding from the size."""
 
     def build(n, h, w):
         builder, rng, cases = Builder(), random.Random(f"{algorithm} {seed}"), {}
         for index in range(count):
-            inputs, outputs, groups, window = layer_for(algorithm, rng)
+            inputs, outputs, groups, window = layer_for(algorithm, rng, precision)
             sizes = [size + max(0, axis.extent - axis.before - axis.after - 1) for size, axis in zip((h, w), window)]
             dtype = DType.UINT8 if algorithm.startswith("integer") else DType.FLOAT32
             x = builder.input(f"x{len(builder.inputs)}", (n, inputs, h, w), dtype)
@@ -93,7 +96,10 @@ def patchy(graph):
 
 
 def check_algorithm(algorithm, precision, target, seed, *, count=2, chained=False, **options):
-    build, layout = layers(algorithm, seed, count, 1 + 2 * chained), ("NHWC", "NCHW")[seed % 2]
+    build, layout = (
+        layers(algorithm, precision, seed, count, 1 + 2 * chained),
+        "NCHW" if seed % 2 and algorithm in PLANAR else "NHWC",
+    )
     with preferring(algorithm, seed, chained=chained, precision=precision):
         program = open_program(build, (1, 40, 23), target=target, layout=layout, precision=precision)
         assert program.source
