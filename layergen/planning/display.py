@@ -1,25 +1,40 @@
-"""A plan as text."""
+"""A plan as text, and as a table for notebooks."""
 
-from layergen.common import text
+from layergen.common import notebook, text
 from layergen.planning.plan import Plan
 from layergen.planning.steps import Step
 
 LABEL_WIDTH = 32
+ALIGNMENT = "><<<<><"
 
 
 class PrintablePlan(Plan):
     def __repr__(self) -> str:
         return describe(self)
 
+    def _repr_html_(self) -> str:
+        notes = map(notebook.paragraph, [*chain_notes(self), *memory_notes(self)])
+        return "".join([notebook.paragraph(heading(self)), notebook.table(_rows(self), ALIGNMENT), *notes])
+
 
 def describe(plan: Plan) -> str:
-    rows = [("step", "", "layer", "operation", "output", "work", "schedule")]
+    steps = text.table(_rows(plan), ALIGNMENT)
+    return "\n".join([heading(plan), "", *steps, "", *chain_notes(plan), *memory_notes(plan)])
+
+
+def _rows(plan: Plan) -> list[tuple[str, ...]]:
+    rows: list[tuple[str, ...]] = [("step", "", "layer", "operation", "output", "work", "schedule")]
     for number, (step, mark) in enumerate(zip(plan.steps, chain_marks(plan))):
         work = text.flop_count(step.flops)
+<<<<<<< ours
         rows.append(
             (str(number), mark, label(step), step.schedule.title, result(step), work, step.schedule.typical.describe())
         )
     return "\n".join([heading(plan), "", *text.table(rows, "><<<<><"), "", *chain_notes(plan), *memory_notes(plan)])
+=======
+        rows.append((str(number), mark, label(step), step.schedule.title, result(step), work, step.schedule.describe()))
+    return rows
+>>>>>>> theirs
 
 
 def heading(plan: Plan) -> str:
