@@ -26,15 +26,10 @@ def _rows(plan: Plan) -> list[tuple[str, ...]]:
     rows: list[tuple[str, ...]] = [("step", "", "layer", "operation", "output", "work", "schedule")]
     for number, (step, mark) in enumerate(zip(plan.steps, chain_marks(plan))):
         work = text.flop_count(step.flops)
-<<<<<<< ours
         rows.append(
             (str(number), mark, label(step), step.schedule.title, result(step), work, step.schedule.typical.describe())
         )
-    return "\n".join([heading(plan), "", *text.table(rows, "><<<<><"), "", *chain_notes(plan), *memory_notes(plan)])
-=======
-        rows.append((str(number), mark, label(step), step.schedule.title, result(step), work, step.schedule.describe()))
     return rows
->>>>>>> theirs
 
 
 def heading(plan: Plan) -> str:
