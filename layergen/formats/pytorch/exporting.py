@@ -59,7 +59,7 @@ def _widest_trace(
         module(*(x.clone() for x in inputs))  # its own errors are the clearest
     for fixed, lenient in product(FIXED_AXES, leniencies):
         try:
-            with borrowed(module), _quietly(), _ones_stay_open():
+            with borrowed(module), quietly(), _ones_stay_open():
                 trace = read(_export(module, inputs, fixed, lenient), [tuple(x.shape) for x in inputs], known)
             compare(TorchModel(name, [trace]), module, inputs)
             return trace
@@ -79,7 +79,7 @@ def _ones_stay_open() -> Any:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """PyTorch prints and logs at length when an export fails, though the next may succeed."""
     with ExitStack() as stack:
         stack.enter_context(redirect_stderr(io.StringIO()))
