@@ -1,4 +1,4 @@
-"""Photos in, labelled boxes out, with Darknet's resizing, decoding and suppression."""
+"""Photos in, labelled boxes out, with the resizing, decoding and suppression of Darknet or Ultralytics."""
 
 from layergen.detection.detector import Detection, Detector
 from layergen.detection.drawing import draw

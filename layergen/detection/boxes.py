@@ -1,5 +1,6 @@
 """From a photo to a network's input, and from its outputs to boxes, by the C that an export has."""
 
+import re
 from collections.abc import Callable
 from functools import cache
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from layergen.common.template_folder import TEMPLATES
 from layergen.detection.photos import to_image
-from layergen.detection.query import Query, Tensor
+from layergen.detection.query import Fit, Form, Query, Tensor
 from layergen.jit.build import compile_source
 from layergen.runtime.library import pointer_to
 from layergen.toolchain.compiler import find_compiler
@@ -17,18 +18,19 @@ FIRST_SCORE = 5  # in a candidate's row
 
 
 def tensor(array: np.ndarray) -> Tensor:
-    """Of height x width x channels. It does not keep the array alive."""
-    (height, width, channels), (row, pixel, channel) = array.shape, (step // array.itemsize for step in array.strides)
-    return Tensor(array.ctypes.data, channels, height, width, channel, row, pixel)
+    """Of height x width x channels, or of a list of boxes. It does not keep the array alive."""
+    order = (2, 0, 1) if array.ndim == 3 else (0, 1)
+    shape, strides = [array.shape[axis] for axis in order], [array.strides[axis] // array.itemsize for axis in order]
+    return Tensor.of(array.ctypes.data, shape, strides, array.dtype.name)
 
 
-def fit(colours: np.ndarray, image: np.ndarray, letterbox: bool) -> Query:
-    """Fills `image` with values from 0 to 1. A grey photo feeds every channel."""
+def fit(colours: np.ndarray, image: np.ndarray, how: Fit, bgr: bool = False) -> Query:
+    """Fills `image` with bytes, or with values from 0 to 1. A grey photo feeds every channel."""
     if image.shape[2] < colours.shape[2]:
         colours = np.asarray(to_image(colours, "L"))[:, :, None]
     if not (1 <= colours.strides[1] <= 4 and (colours.shape[2] == 1 or abs(colours.strides[2]) == 1)):
         colours = colours.copy(order="C")
-    query = Query(tensor(colours), tensor(image), letterbox=letterbox)
+    query = Query(tensor(colours[:, :, ::-1] if bgr else colours), tensor(image), fit=how)
     query.photo.channel *= colours.shape[2] > 1
     _call("prepare", query, image)
     return query
@@ -41,7 +43,7 @@ def candidates(query: Query) -> np.ndarray:
 
 
 def objects(query: Query) -> np.ndarray:
-    query.capacity = _count(query) * query.heads[0].classes
+    query.capacity = _count(query) * (query.heads[0].classes if query.heads[0].form == Form.GRID else 1)
     found = np.empty(query.capacity, DETECTION)
     return found[: _call("objects", query, found)]
 
@@ -58,5 +60,8 @@ def _call(name: str, query: Query, out: np.ndarray) -> int:
 
 @cache
 def _function(name: str) -> Callable[..., int]:
-    entries, shared = ((TEMPLATES / "detection" / file).read_text("utf-8") for file in ("python.c", "detector.c"))
-    return compile_source(entries.replace('#include "detector.c"', shared), find_compiler()).function(name, 2)
+    def text(file: str) -> str:
+        return (TEMPLATES / "detection" / file).read_text("utf-8")
+
+    source = re.sub(r'#include "(.*)"', lambda line: text(line[1]), text("python.c"))
+    return compile_source(source, find_compiler()).function(name, 2)

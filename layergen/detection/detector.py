@@ -11,18 +11,16 @@ from layergen.common.limits import MAX_IMAGE_SIDE
 from layergen.detection import boxes, photos
 from layergen.detection.labels import Names, class_labels
 from layergen.detection.photos import Photo
-from layergen.detection.query import Query
-from layergen.errors import ModelError
-from layergen.formats.darknet import DarknetModel
-from layergen.formats.darknet.heads import Head
-from layergen.formats.ncnn import NcnnModel
-from layergen.formats.ncnn.heads import Activated
+from layergen.detection.query import Fit, Query
+from layergen.detection.recipe import recipe_for
+from layergen.errors import ModelError, SpecError
 from layergen.graph.model import Model
+from layergen.graph.preprocessing import preprocess
 
 
 @dataclass(frozen=True)
 class Detection:
-    """`box` is (x0, y0, x1, y1) in the pixels of the upright photo. It may reach past the edges."""
+    """`box` is (x0, y0, x1, y1) in the pixels of the upright photo. Darknet's may reach past the edges."""
 
     class_id: int
     label: str
@@ -33,8 +31,8 @@ class Detection:
 class Detector:
     """Finds objects in photos of any size. The network is compiled once, for the file's input size or for `size`.
 
-    `names` is a list of class names or the path of a .names file. `size` is one side or (height, width).
-    `options` are those of `compile`, but for `layout`.
+    `names` is a list of class names or the path of a .names file, in place of the model's own. `size` is one side or
+    (height, width). `options` are those of `compile`, but for `layout`.
     """
 
     def __init__(
@@ -45,29 +43,41 @@ class Detector:
         size: int | tuple[int, int] | None = None,
         **options: Any,
     ) -> None:
-        original = model.original if isinstance(model, Model) else model
-        if not isinstance(original, DarknetModel | NcnnModel):
-            raise arguments.refusal("model", model, "an ncnn or Darknet model from lg.load, which may have anchors")
-        self.heads = _usable_heads(original)
-        self.names = class_labels(names, self.heads[0].classes)
-        self._channels, *sides = _photo_shape(original)
-        self.size = _input_size(sides if size is None and all(sides) else size)
-        self._letterbox = isinstance(original, DarknetModel) and original.letterbox
-        self._nms_beta = original.heads[-1].nms_beta
-        shape = (1, *self.size, self._channels)
-        source = Activated(model, self.heads) if isinstance(original, NcnnModel) else model
-        self.kernel = api.compile(source, shape, layout="NHWC", **options)
+        self._recipe = recipe = recipe_for(model)
+        if recipe.channels not in (1, 3):
+            raise ModelError(f"the input of {model.name} has {recipe.channels} channels; a photo has 1 or 3 channels")
+        self.heads = recipe.heads
+        if len({head.classes for head in self.heads}) > 1:
+            counts = [head.classes for head in self.heads]
+            raise ModelError(f"the detection layers of {model.name} disagree on classes: {counts}")
+        self.names = class_labels(recipe.names if names is None else names, self.heads[0].classes)
+        self.size = _input_size(recipe.size if size is None and all(recipe.size) else size)
+        if recipe.fit == Fit.ULTRALYTICS and not recipe.takes_frames:  # it resizes to bytes
+            model = preprocess(model)
+        try:
+            self.kernel = api.compile(model, (1, *self.size, recipe.channels), layout="NHWC", **options)
+        except SpecError:
+            if recipe.batch == 1:
+                raise
+            self.kernel = api.compile(model, (recipe.batch, *self.size, recipe.channels), layout="NHWC", **options)
+        outputs = {port.name: port.shape for port in self.kernel.signature.outputs}
+        recipe.require_fitting({name: (n, *rest[2:], *rest[:2]) for name, (n, *rest) in outputs.items()})
 
-    def __call__(self, image: Photo, threshold: float = 0.25, nms: float = 0.45, bgr: bool = False) -> list[Detection]:
-        """The objects that score above `threshold`, best first. Boxes of one class overlap by at most `nms`."""
-        nms = _fraction("nms", nms)
+    def __call__(
+        self, image: Photo, threshold: float | None = None, nms: float | None = None, bgr: bool = False
+    ) -> list[Detection]:
+        """The objects that score above `threshold`, best first. Boxes of one class overlap by at most `nms`.
+
+        The defaults are those of the model's makers: 0.25, and 0.45 for Darknet or 0.7 for Ultralytics.
+        """
+        nms = self._recipe.nms if nms is None else _fraction("nms", nms)
         query, _outputs = self._run(image, threshold, bgr)
         query.nms = nms
         found = boxes.objects(query)
         fields = zip(found["class_id"].tolist(), found["score"].tolist(), zip(*found["box"].T.tolist()))
         return [Detection(class_id, self.names[class_id], score, box) for class_id, score, box in fields]
 
-    def candidates(self, image: Photo, threshold: float = 0.25, bgr: bool = False) -> np.ndarray:
+    def candidates(self, image: Photo, threshold: float | None = None, bgr: bool = False) -> np.ndarray:
         """A row for each box before suppression: x, y, w, h as fractions of the photo, objectness, class scores."""
         query, _outputs = self._run(image, threshold, bgr)
         return boxes.candidates(query)
@@ -76,40 +86,17 @@ class Detector:
         precision = self.kernel.request.options.precision_note
         return f"<Detector: {len(self.names)} classes at {self.size[0]}x{self.size[1]}{precision}>"
 
-    def _run(self, image: Photo, threshold: float, bgr: bool) -> tuple[Query, dict[str, np.ndarray]]:
+    def _run(self, image: Photo, threshold: float | None, bgr: bool) -> tuple[Query, dict[str, np.ndarray]]:
         """The query points into the outputs, so hold them for as long as it is used."""
-        threshold = _fraction("threshold", threshold)
-        batch = np.empty((1, *self.size, self._channels), np.float32)
-        query = boxes.fit(photos.pixels(image, bgr=bgr), batch[0], self._letterbox)
+        threshold = self._recipe.threshold if threshold is None else _fraction("threshold", threshold)
+        (port,) = self.kernel.signature.inputs
+        batch = np.empty(port.shape, port.dtype.value)
+        batch[1:] = 0
+        query = boxes.fit(photos.pixels(image, bgr=bgr), batch[0], self._recipe.fit, self._recipe.bgr)
         outputs = self.kernel.by_name(batch)
-        query.set_heads(self.heads, [boxes.tensor(outputs[head.output][0]) for head in self.heads], self._nms_beta)
+        self._recipe.complete(query, [boxes.tensor(outputs[head.output][0]) for head in self.heads])
         query.threshold = threshold
         return query, outputs
-
-
-def _usable_heads(model: DarknetModel | NcnnModel) -> tuple[Head, ...]:
-    heads = tuple(head for head in model.heads if head.output in model.outputs)
-    layers, description, weights = ("[yolo], [Gaussian_yolo] or [region]", ".cfg", ".weights")
-    if isinstance(model, NcnnModel):
-        layers, description, weights = "Yolov3DetectionOutput", ".param", ".bin"
-    if not heads:
-        raise ModelError(f"{model.name} has no {layers} layer among its outputs")
-    if not model.has_weights:
-        raise ModelError(
-            f"{model.name} was loaded without weights; name its {weights} file, or put it beside the {description}"
-        )
-    if len({head.classes for head in heads}) > 1:
-        raise ModelError(f"the detection layers of {model.name} disagree on classes: {[h.classes for h in heads]}")
-    return heads
-
-
-def _photo_shape(model: Model) -> tuple[Any, ...]:
-    """Channels, height and width. A side is None if the file leaves it open."""
-    first, *others = model.declared_shapes().values()
-    shape = first[1:] if first else (3, None, None)
-    if others or len(shape) != 3 or shape[0] not in (1, 3):
-        raise ModelError(f"the input of {model.name} has shape {shape}; a photo has 1 or 3 channels")
-    return shape
 
 
 def _input_size(size: Any) -> tuple[int, int]:

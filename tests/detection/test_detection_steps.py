@@ -9,7 +9,7 @@ from PIL import Image
 import layergen as lg
 from layergen.detection import Detection, boxes, draw, photos
 from layergen.detection.labels import class_labels
-from layergen.detection.query import Query, Tensor
+from layergen.detection.query import Fit, Query, Tensor
 from layergen.formats.darknet.heads import Head
 
 COLOURS = np.random.default_rng(0).integers(0, 256, (23, 37, 3), np.uint8)
@@ -33,7 +33,7 @@ def suppress(rows, limit, beta):
 
 def fitted(colours, size, channels=3, letterbox=False):
     image = np.full((*size, channels), np.nan, np.float32)
-    boxes.fit(colours, image, letterbox)
+    boxes.fit(colours, image, Fit.DARKNET if letterbox else Fit.STRETCH)
     return image
 
 

@@ -1,4 +1,4 @@
-"""A Darknet detector's export gives the boxes that `lg.Detector` gives."""
+"""A Darknet or ncnn detector's export gives the boxes that `lg.Detector` gives."""
 
 import ctypes
 
@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from c_programs import STRICT, build_example, run
 from darknet_files import MODELS, needs_models, write_net
+from ncnn_files import floats
+from ncnn_files import write_net as write_ncnn
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
@@ -18,6 +20,7 @@ CASES = {
     "new_coords": (16, f"[activation] activation=logistic [yolo] {ANCHORS} new_coords=1 nms_kind=diounms", "", "NHWC"),
     "gaussian": (24, f"[Gaussian_yolo] {ANCHORS} yolo_point=right_bottom", "letter_box=1", "NCHW"),
     "region": (16, f"[region] {ANCHORS} softmax=1", "letter_box=1", "NHWC"),
+    "ncnn": (16, "Yolov3DetectionOutput d 1 1 c y 0=3 1=2 4=3.0,4.0,6.0,2.0 5=0.0,1.0 -23306=1,1.0", "", "NCHW"),
 }
 
 
@@ -30,9 +33,12 @@ def test_boxes_match_python(tmp_path, case):
     filters, heads, net, layout = CASES[case]
     random = np.random.default_rng(0)
     weights = [random.normal(size=filters) / 2, random.normal(size=3 * filters)]
-    model = lg.load(
-        write_net(tmp_path, f"[conv] filters={filters} activation=linear {heads}", weights, (3, 6, 8), net=net)
-    )
+    if case == "ncnn":
+        layers = "Input x 0 1 x 0=8 1=6 2=3", "Convolution c 1 1 x c 0=16 1=1 5=1 6=48", heads
+        path = write_ncnn(tmp_path, *layers, weights=floats(0, *weights[1], *weights[0]))
+    else:
+        path = write_net(tmp_path, f"[conv] filters={filters} activation=linear {heads}", weights, (3, 6, 8), net=net)
+    model = lg.load(path)
     photo = random.integers(0, 256, (31, 20, 3), np.uint8)
     detector = lg.Detector(model, target="portable")
     expected = detector(photo, threshold=0.1, nms=0.3)

@@ -30,6 +30,7 @@ class Head:
     centre_shift: float = 0.0  # the share of a box's size to add to x and y to reach its centre
     nms_beta: float | None = None  # the exponent of distance-IoU; None suppresses by plain IoU
     stride: float | None = None  # the anchors' pixels in a cell, where they need not be the input's
+    logits: bool = False  # all but the boxes' sizes are still before their sigmoid
 
     @property
     def box_fields(self) -> tuple[int, int, int, int]:

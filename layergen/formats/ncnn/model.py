@@ -1,12 +1,14 @@
 """An ncnn network as a model, and the checks that it passes when it is loaded."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from layergen.common.limits import MAX_PARAM_BYTES, MAX_WEIGHT_FLOATS
 from layergen.errors import ModelError, SpecError
+from layergen.formats import ultralytics
 from layergen.formats.darknet.heads import Head
 from layergen.formats.files import beside, read_text
 from layergen.formats.ncnn import heads, param
@@ -26,7 +28,7 @@ from layergen.graph.source import DeclaredShape
 class NcnnModel(Model):
     """`layers` are those that the outputs need. Without `arrays`, weights are seeded random values.
 
-    `heads` describe the blobs that feed a Yolov3DetectionOutput.
+    `heads` describe the blobs that feed a Yolov3DetectionOutput. `metadata` is from an Ultralytics export's folder.
     """
 
     name: str
@@ -35,6 +37,7 @@ class NcnnModel(Model):
     shapes: dict[str, DeclaredShape]
     arrays: Arrays | None
     heads: tuple[Head, ...] = ()
+    metadata: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.has_weights = self.arrays is not None
@@ -111,7 +114,11 @@ def _model(path: Path, weights: Path | None, layers: Sequence[Layer], outputs: S
     arrays: Arrays | None = None if wanted else {}
     if weights:
         arrays = read_arrays(weights, _layout(known), wanted, whole=len(known) == len(layers))
-    return NcnnModel(path.stem, names, tuple(kept), _input_shapes(layers), arrays, _heads(path, layers, names))
+    shapes, metadata = _input_shapes(layers), ultralytics.read_yaml(path.with_name("metadata.yaml"))
+    if metadata and list(shapes.values()) == [None]:
+        described = ultralytics.describe(path.stem, metadata)
+        shapes = dict.fromkeys(shapes, (None, described.channels, *described.size))
+    return NcnnModel(path.stem, names, tuple(kept), shapes, arrays, _heads(path, layers, names), metadata)
 
 
 def _heads(path: Path, layers: Sequence[Layer], outputs: Sequence[str]) -> tuple[Head, ...]:
