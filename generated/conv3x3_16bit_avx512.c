@@ -237,14 +237,14 @@ static inline uint64_t flush_subnormals(void)
 /* How windows lie along one axis of an image. Neighbours in a tile are step outputs apart. */
 typedef struct { ptrdiff_t kernel, stride, dilation, pad, size, pitch, step; } window_axis;
 
-/* Windows over one group's channels, which lie pitch floats apart. If narrow, several groups share each vector. */
-typedef struct { window_axis y, x; ptrdiff_t channels, pitch; int narrow; } windows;
+/* Windows over one group's channels, which lie pitch floats apart. */
+typedef struct { window_axis y, x; ptrdiff_t channels, pitch; } windows;
 
-/* Cuts v into groups of size lanes, a power of two, and fills each group with its largest. */
-INLINE vec vec_group_max(vec v, int size)
+/* Fills every lane with the largest. */
+INLINE vec vec_loudest(vec v)
 {
     UNROLL
-    for (int half = 1; half < size; half *= 2)
+    for (int half = 1; half < LANES; half *= 2)
         v = vec_larger(v, vec_swap(v, half));
     return v;
 }
@@ -256,10 +256,8 @@ static inline ptrdiff_t greater(ptrdiff_t a, ptrdiff_t b) { return a > b ? a : b
 static inline int lane_count(ptrdiff_t n) { return (int)greater(0, lesser(n, LANES)); }
 
 /* In each lane, the largest |x| among one pixel's channels that fall to it. */
-INLINE vec pixel_peaks(const windows *w, const float *pixel, int lanes, vec peaks)
+INLINE vec pixel_peaks(const windows *w, const float *pixel, vec peaks)
 {
-    if (w->narrow)
-        return vec_peak(peaks, vec_load_n(pixel, lanes));
     for (ptrdiff_t c = 0; c < w->channels; c += LANES)
         peaks = vec_peak(peaks, vec_load_n(pixel + c, w->channels % LANES ? lane_count(w->channels - c) : LANES));
     return peaks;
@@ -271,10 +269,9 @@ static inline float *displaced(const float *p, ptrdiff_t floats)
     return (float *)((uintptr_t)p + (uintptr_t)floats * sizeof(float));
 }
 
-/* The largest |x| of each group, in all of a tile's windows. */
+/* The largest |x| in all of a tile's windows. */
 INLINE vec tile_peaks(const windows *w, const float *image, ptrdiff_t oy, ptrdiff_t ox, ptrdiff_t height,
-    ptrdiff_t width,
-    int lanes)
+    ptrdiff_t width)
 {
     const ptrdiff_t top = oy * w->y.stride - w->y.pad, bottom = top
         + ((height - 1) * w->y.stride + w->y.kernel) * w->y.step;
@@ -284,8 +281,8 @@ INLINE vec tile_peaks(const windows *w, const float *image, ptrdiff_t oy, ptrdif
     for (ptrdiff_t iy = top; iy < lesser(bottom, w->y.size); iy += w->y.step)
         for (ptrdiff_t ix = left; ix < lesser(right, w->x.size); ix += w->x.step)
             if (iy >= 0 && ix >= 0)
-                peaks = pixel_peaks(w, displaced(image, iy * w->y.pitch + ix * w->x.pitch), lanes, peaks);
-    return vec_group_max(peaks, w->narrow ? (int)w->channels : LANES);
+                peaks = pixel_peaks(w, displaced(image, iy * w->y.pitch + ix * w->x.pitch), peaks);
+    return vec_loudest(peaks);
 }
 
 /* What a filter does to the rounding errors of Winograd's transforms. */
@@ -520,11 +517,10 @@ INLINE int bears_rounding(const windows *w, const float *image, ptrdiff_t oy, pt
     combine_each(each, rows * columns, BY_SUM, squares);
     const float total = vec_sum_lanes(by_lane);
     if (!(total > 0x1p-54f && total < 0x1p76f)) /* only zeros are safe */
-        return total == 0 && !mask_any(vec_greater(tile_peaks(w, image, oy, ox, height, width, LANES), vec_zero()));
+        return total == 0 && !mask_any(vec_greater(tile_peaks(w, image, oy, ox, height, width), vec_zero()));
     /* A level follows the fullest lane. The weights' rounding meets all lanes, and is finer the fewer lanes there
      * are. */
-    const float quiet_squares = QUIET_SQUARES * gain * (1
-        + total / vec_first(vec_group_max(by_lane, LANES)) * (LANES / 64.0f));
+    const float quiet_squares = QUIET_SQUARES * gain * (1 + total / vec_first(vec_loudest(by_lane)) * (LANES / 64.0f));
     for (int p = 0; p < rows * columns; p += LANES) {
         const vec root = vec_mul(vec_load(levels + p), vec_splat(LARGEST_HALF * LEVEL_SHIFT));
         vec_store(points + p, vec_fma(root, root, vec_splat(LEAST_SQUARES))); /* a level of zero may hide that much */
@@ -862,7 +858,7 @@ static void transform_input(const float *image, ptrdiff_t top, ptrdiff_t left, f
 static const windows shape = {
     .y = {KERNEL_H, STRIDE_H, DILATION_H, PAD_TOP, IN_H, IN_ROW, DILATION_H},
     .x = {KERNEL_W, STRIDE_W, DILATION_W, PAD_LEFT, IN_W, IN_PIXEL, DILATION_W},
-    .channels = GROUP_IN, .pitch = 1, .narrow = 0,
+    .channels = GROUP_IN, .pitch = 1,
 };
 
 /* Transforms and scales a tile of a block. Returns whether its windows can bear that. */

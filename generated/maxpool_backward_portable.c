@@ -189,8 +189,8 @@ static inline uint64_t flush_subnormals(void)
 /* How windows lie along one axis of an image. Neighbours in a tile are step outputs apart. */
 typedef struct { ptrdiff_t kernel, stride, dilation, pad, size, pitch, step; } window_axis;
 
-/* Windows over one group's channels, which lie pitch floats apart. If narrow, several groups share each vector. */
-typedef struct { window_axis y, x; ptrdiff_t channels, pitch; int narrow; } windows;
+/* Windows over one group's channels, which lie pitch floats apart. */
+typedef struct { window_axis y, x; ptrdiff_t channels, pitch; } windows;
 
 static inline ptrdiff_t lesser(ptrdiff_t a, ptrdiff_t b) { return a < b ? a : b; }
 static inline ptrdiff_t greater(ptrdiff_t a, ptrdiff_t b) { return a > b ? a : b; }

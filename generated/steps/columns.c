@@ -222,7 +222,7 @@ INLINE float stage(const float *image, ptrdiff_t top, ptrdiff_t left, int plain,
 static const windows shape = {
     .y = {KERNEL_H, STRIDE_H, DILATION_H, PAD_TOP, IN_H, IN_ROW, 1},
     .x = {KERNEL_W, STRIDE_W, DILATION_W, PAD_LEFT, IN_W, IN_PIXEL, 1},
-    .channels = GROUP_IN, .pitch = 1, .narrow = 0,
+    .channels = GROUP_IN, .pitch = 1,
 };
 
 /* Turns a tile's products into outputs. Returns whether all of them are finite. */
@@ -291,8 +291,7 @@ STEP void conv3x3_1x32x224x224_columns(const float *x, float *y, const float *pa
                     const cursor out = move(result, 0, oc, oy, ox);
                     vec products[6][2][POINTS];
                     if (panel == 0)
-                        sound[tile - first] = peak == 0
-                            || windows_reach(&shape, image, oy, ox, height, width, LANES, least);
+                        sound[tile - first] = peak == 0 || windows_reach(&shape, image, oy, ox, height, width, least);
                     if (sound[tile - first]) {
                         multiply(tile, in, w + row, POINTS, products);
                         if (transform_output(products, w, out, channels, height, width))

@@ -22,45 +22,32 @@
 /* How windows lie along one axis of an image. Neighbours in a tile are step outputs apart. */
 typedef struct { ptrdiff_t kernel, stride, dilation, pad, size, pitch, step; } window_axis;
 
-/* Windows over one group's channels, which lie pitch floats apart. If narrow, several groups share each vector. */
-typedef struct { window_axis y, x; ptrdiff_t channels, pitch; int narrow; } windows;
+/* Windows over one group's channels, which lie pitch floats apart. */
+typedef struct { window_axis y, x; ptrdiff_t channels, pitch; } windows;
 
 /* |x| if that beats peak, which is not negative. A NaN in x is skipped. */
 static inline vec vec_peak(vec peak, vec x) { return vec_larger(peak, vec_abs(x)); }
 
-/* Cuts v into groups of size lanes, a power of two, and fills each group with its largest. */
-INLINE vec vec_group_max(vec v, int size)
+/* Fills every lane with the largest. */
+INLINE vec vec_loudest(vec v)
 {
     UNROLL
-    for (int half = 1; half < size; half *= 2)
+    for (int half = 1; half < LANES; half *= 2)
         v = vec_larger(v, vec_swap(v, half));
     return v;
 }
 
-/* Whether the mask has some lane in each group of size lanes. */
-INLINE int in_every_group(vec_mask mask, int size)
-{
-    const unsigned firsts = ((1u << LANES) - 1) / ((1u << size) - 1);
-    unsigned bits = mask_bits(mask);
-    UNROLL
-    for (int half = 1; half < size; half *= 2)
-        bits |= bits >> half;
-    return (bits & firsts) == firsts;
-}
-
 /* In each lane, the largest |x| among one pixel's channels that fall to it. */
-INLINE vec pixel_peaks(const windows *w, const float *pixel, int lanes, vec peaks)
+INLINE vec pixel_peaks(const windows *w, const float *pixel, vec peaks)
 {
-    if (w->narrow)
-        return vec_peak(peaks, vec_load_n(pixel, lanes));
     for (ptrdiff_t c = 0; c < w->channels; c += LANES)
         peaks = vec_peak(peaks, vec_load_n(pixel + c, w->channels % LANES ? lane_count(w->channels - c) : LANES));
     return peaks;
 }
 
-/* Whether each group has an |x| that reaches least, among the first rows by columns taps of output (oy, ox). */
+/* Whether an |x| reaches least, among the first rows by columns taps of output (oy, ox). */
 INLINE int taps_reach(const windows *w, const float *image, ptrdiff_t oy, ptrdiff_t ox, ptrdiff_t rows,
-    ptrdiff_t columns, int lanes, vec least)
+    ptrdiff_t columns, vec least)
 {
     vec peaks = vec_zero();
     for (ptrdiff_t ky = 0, iy = oy * w->y.stride - w->y.pad; ky < rows; ky++, iy += w->y.dilation)
@@ -73,9 +60,8 @@ INLINE int taps_reach(const windows *w, const float *image, ptrdiff_t oy, ptrdif
                     if (fabsf(pixel[c * w->pitch]) > vec_first(least))
                         return 1;
             } else {
-                peaks = pixel_peaks(w, pixel, lanes, peaks);
-                if (w->narrow ? in_every_group(mask_not(vec_greater(least, peaks)), (int)w->channels)
-                              : mask_any(vec_greater(peaks, least)))
+                peaks = pixel_peaks(w, pixel, peaks);
+                if (mask_any(vec_greater(peaks, least)))
                     return 1;
             }
         }
@@ -87,31 +73,30 @@ INLINE ptrdiff_t overlapping(window_axis a) { return a.step == a.dilation ? (a.k
 
 /* Whether every window of a tile of outputs has an |x| that reaches least. One pixel mostly settles several. */
 INLINE int windows_reach(const windows *w, const float *image, ptrdiff_t oy, ptrdiff_t ox, ptrdiff_t height,
-    ptrdiff_t width, int lanes, vec least)
+    ptrdiff_t width, vec least)
 {
     for (ptrdiff_t top = 0; top < height; top += overlapping(w->y))
         for (ptrdiff_t left = 0; left < width; left += overlapping(w->x)) {
             const ptrdiff_t bottom = lesser(height, top + overlapping(w->y)) - 1;
             const ptrdiff_t right = lesser(width, left + overlapping(w->x)) - 1;
-            if (taps_reach(w, image, oy + bottom * w->y.step, ox + right * w->x.step, 1, 1, lanes, least))
+            if (taps_reach(w, image, oy + bottom * w->y.step, ox + right * w->x.step, 1, 1, least))
                 continue;
             for (ptrdiff_t i = top; i <= bottom; i++)
                 for (ptrdiff_t j = left; j <= right; j++)
-                    if (!taps_reach(w, image, oy + i * w->y.step, ox + j * w->x.step, w->y.kernel, w->x.kernel, lanes, least))
+                    if (!taps_reach(w, image, oy + i * w->y.step, ox + j * w->x.step, w->y.kernel, w->x.kernel, least))
                         return 0;
         }
     return 1;
 }
 
-/* The root mean square of a patch's loudest row, and the patch's standard deviation, in its loudest channel of each group.
+/* The root mean square of a patch's loudest row, and the patch's standard deviation, in its loudest channel.
  * An infinite level says that the tile must be computed by definition. */
 typedef struct { vec level, spread; } magnitude;
 
 static inline int is_sound(magnitude patch) { return vec_first(patch.level) < INFINITY; }
 
-/* The largest |x| of each group, in all of a tile's windows. */
-INLINE vec tile_peaks(const windows *w, const float *image, ptrdiff_t oy, ptrdiff_t ox, ptrdiff_t height, ptrdiff_t width,
-    int lanes)
+/* The largest |x| in all of a tile's windows. */
+INLINE vec tile_peaks(const windows *w, const float *image, ptrdiff_t oy, ptrdiff_t ox, ptrdiff_t height, ptrdiff_t width)
 {
     const ptrdiff_t top = oy * w->y.stride - w->y.pad, bottom = top + ((height - 1) * w->y.stride + w->y.kernel) * w->y.step;
     const ptrdiff_t left = ox * w->x.stride - w->x.pad, right = left + ((width - 1) * w->x.stride + w->x.kernel) * w->x.step;
@@ -119,20 +104,19 @@ INLINE vec tile_peaks(const windows *w, const float *image, ptrdiff_t oy, ptrdif
     for (ptrdiff_t iy = top; iy < lesser(bottom, w->y.size); iy += w->y.step)
         for (ptrdiff_t ix = left; ix < lesser(right, w->x.size); ix += w->x.step)
             if (iy >= 0 && ix >= 0)
-                peaks = pixel_peaks(w, displaced(image, iy * w->y.pitch + ix * w->x.pitch), lanes, peaks);
-    return vec_group_max(peaks, w->narrow ? (int)w->channels : LANES);
+                peaks = pixel_peaks(w, displaced(image, iy * w->y.pitch + ix * w->x.pitch), peaks);
+    return vec_loudest(peaks);
 }
 
 /* A tile's error follows its whole patch. It is sound unless a window is quiet beside that. */
 INLINE magnitude judge_tile(const windows *w, const float *image, ptrdiff_t oy, ptrdiff_t ox, ptrdiff_t height,
-    ptrdiff_t width, int lanes, vec mean_square, vec variance, float noise, float gain)
+    ptrdiff_t width, vec mean_square, vec variance, float noise, float gain)
 {
-    const int group = w->narrow ? (int)w->channels : LANES;
-    magnitude patch = {vec_sqrt(vec_group_max(mean_square, group)), vec_sqrt(vec_group_max(variance, group))};
+    magnitude patch = {vec_sqrt(vec_loudest(mean_square)), vec_sqrt(vec_loudest(variance))};
     const vec_mask lost = vec_greater(vec_splat(0x1p-50f), patch.level); /* zeros, or squares that underflow */
     int sound = vec_all_finite(vec_add(mean_square, variance));
-    if (mask_any(w->narrow ? mask_and(lost, vec_lanes(0, lanes)) : lost)) {
-        const vec peaks = tile_peaks(w, image, oy, ox, height, width, lanes);
+    if (mask_any(lost)) {
+        const vec peaks = tile_peaks(w, image, oy, ox, height, width);
         patch.level = vec_select(lost, vec_mul(peaks, vec_splat(0.5f)), patch.level);
         patch.spread = vec_select(lost, patch.level, patch.spread);
         sound &= !mask_any(mask_and(vec_greater(vec_splat(LEAST_INPUT), peaks), vec_greater(peaks, vec_zero())));
@@ -140,7 +124,7 @@ INLINE magnitude judge_tile(const windows *w, const float *image, ptrdiff_t oy, 
             return patch;
     }
     const vec least = vec_mul(vec_splat(QUIET_BESIDE_LEVEL * noise), vec_larger(patch.level, vec_mul(vec_splat(gain), patch.spread)));
-    if (!sound || !windows_reach(w, image, oy, ox, height, width, lanes, least))
+    if (!sound || !windows_reach(w, image, oy, ox, height, width, least))
         patch.level = vec_splat(INFINITY);
     return patch;
 }

@@ -283,9 +283,9 @@ INLINE int bears_rounding(const windows *w, const float *image, ptrdiff_t oy, pt
     combine_each(each, rows * columns, BY_SUM, squares);
     const float total = vec_sum_lanes(by_lane);
     if (!(total > 0x1p-54f && total < 0x1p76f)) /* only zeros are safe */
-        return total == 0 && !mask_any(vec_greater(tile_peaks(w, image, oy, ox, height, width, LANES), vec_zero()));
+        return total == 0 && !mask_any(vec_greater(tile_peaks(w, image, oy, ox, height, width), vec_zero()));
     /* A level follows the fullest lane. The weights' rounding meets all lanes, and is finer the fewer lanes there are. */
-    const float quiet_squares = QUIET_SQUARES * gain * (1 + total / vec_first(vec_group_max(by_lane, LANES)) * (LANES / 64.0f));
+    const float quiet_squares = QUIET_SQUARES * gain * (1 + total / vec_first(vec_loudest(by_lane)) * (LANES / 64.0f));
     for (int p = 0; p < rows * columns; p += LANES) {
         const vec root = vec_mul(vec_load(levels + p), vec_splat(LARGEST_HALF * LEVEL_SHIFT));
         vec_store(points + p, vec_fma(root, root, vec_splat(LEAST_SQUARES))); /* a level of zero may hide that much */

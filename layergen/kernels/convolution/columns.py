@@ -41,6 +41,7 @@ class Columns(Direct):
         return (
             super().fits
             and (y.stride, y.dilation, self.phases) == (1, 1, 1)
+            and (self.op.groups == 1 or self.along == "pixels")  # its guard weighs one group against all
             and 1 < y.kernel < MOST_POINTS
             and min(self.group_inputs, self.group_outputs) <= FEW_CHANNELS
             and self.group_inputs * self.window.x.kernel <= MOST_TERMS

@@ -45,7 +45,6 @@ INWARD_POINT, OUTWARD_POINT, OUTWARD_OUTPUT = 1.8, 0.8, 1.2
 INWARD_CYCLES, OUTWARD_CYCLES, JUDGING_CYCLES = 20, 25, 100  # for a tile's vector, or a tile's group
 CHUNK_CYCLES, POINT_CYCLES = 10, 6  # to start and end the sums
 STORED_SUM, SLAB_SUM = 0.4, 1.5  # stores for a sum at the end of a chunk: to L1, or added to L2
-NARROW_SLOWDOWN = 1.6  # each value takes a permute
 ROOMY_SHARE = 0.5  # of L2; scratch that fills it further slows these down, by up to this much:
 SPILLED_MULTIPLY, SPILLED_TRANSFORMS = 0.1, 0.6
 
@@ -79,7 +78,7 @@ class Winograd(WinogradLayout):
                 yield from outline._schedules()
 
     def _largest_tiles(self) -> Iterator[RegisterTile]:
-        return RegisterTile.largest(self.target, self.span_vectors)
+        return RegisterTile.largest(self.target, self.group_vectors)
 
     def _schedules(self) -> Iterator[Winograd]:
         target, threads = self.target, self.problem.threads
@@ -106,7 +105,7 @@ class Winograd(WinogradLayout):
         operations = across.size * down.output_operations + self.height * across.output_operations
         finishing = self.height * self.width * (OUTWARD_OUTPUT * store + self.epilogue.cycles)
         outward = add * operations + OUTWARD_POINT * store * self.points + finishing + OUTWARD_CYCLES
-        return inward + self.judged_spans * JUDGING_CYCLES, self.spans * self.span_vectors * outward
+        return inward + self.op.groups * JUDGING_CYCLES, self.op.groups * self.group_vectors * outward
 
     @property
     def _weight_vectors(self) -> float:
@@ -128,13 +127,13 @@ class Winograd(WinogradLayout):
 
     @property
     def _point_cycles(self) -> float:
-        """For a register tile at one point, with every panel of a span."""
+        """For a register tile at one point, with every panel of a group."""
         terms, chunks = self.group_inputs * self.products / self.points, ceil_div(self.group_inputs, self.chunk)
         storing, cycles = (STORED_SUM if self.stored else SLAB_SUM) * self.target.store_cycles, 0.0
         for panel in self.panels:
             tile = self.tile(panel)
             uses = self.block // self.mr if terms * tile.row_bytes < RESIDENT_SHARE * self.target.cpu.l1 else 1
-            step = tile.cycles(from_l2=tile.row_bytes // uses + FLOAT * self.mr) * NARROW_SLOWDOWN**self.narrow
+            step = tile.cycles(from_l2=tile.row_bytes // uses + FLOAT * self.mr)
             cycles += panel.count * (terms * step + chunks * (storing * tile.sums + CHUNK_CYCLES) + POINT_CYCLES)
         return cycles
 
@@ -143,7 +142,7 @@ class Winograd(WinogradLayout):
         calls = max(ceil_div(self.tile_count, self.tiles_per_call), teams)
         tiles = self.tiles_per_call if self.problem.band_rows else ceil_div(self.tile_count, calls)
         passes = calls * ceil_div(tiles, self.block)
-        multiply = self._point_cycles * self.spans * self.points * calls * ceil_div(tiles, self.mr)
+        multiply = self._point_cycles * self.op.groups * self.points * calls * ceil_div(tiles, self.mr)
         multiply = self.with_weight_traffic(multiply, passes, self.streamed_bytes / self.parts + self.scratch_bytes)
         multiply += passes * self._weight_cycles
         inward, outward = self._transform_cycles

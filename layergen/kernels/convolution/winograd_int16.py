@@ -63,7 +63,7 @@ class Int16Winograd(Winograd):
         return replace(super().tile(panel), dot=INT16)
 
     def _largest_tiles(self) -> Iterator[RegisterTile]:
-        return self.sums.largest_tiles(self.span_vectors)
+        return self.sums.largest_tiles(self.group_vectors)
 
     @property
     def row_floats(self) -> int:

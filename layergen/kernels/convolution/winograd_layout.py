@@ -119,7 +119,7 @@ class WinogradLayout(ConvSchedule):
         most = min(self._longest_chunk, by_definition, self.slab or self.group_inputs)
         chunks = ceil_div(self.group_inputs, most)
         even = [count for count in range(chunks, 2 * chunks) if self.group_inputs % count == 0]
-        return self.group_inputs if self.narrow else ceil_div(self.group_inputs, min(even, default=chunks))
+        return ceil_div(self.group_inputs, min(even, default=chunks))
 
     # Channels.
 
@@ -132,31 +132,16 @@ class WinogradLayout(ConvSchedule):
         return self.problem.outputs[0].shape[1]
 
     @cached_property
-    def narrow(self) -> bool:
-        """Whether several groups share each vector, their inputs and outputs in the same lanes."""
-        size, lanes = self.group_inputs, self.target.lanes
-        return self.op.groups > 1 and size == self.group_outputs and size < lanes and lanes % size == 0
-
-    @property
-    def panel_span(self) -> int:
-        """The output channels that are cut into panels together."""
-        return self.out_channels if self.narrow else self.group_outputs
-
-    @cached_property
     def panels(self) -> list[Panel]:
-        return cut_panels(self.panel_span, self.vectors * self.target.lanes, self.target.lanes)
-
-    @property
-    def spans(self) -> int:
-        return self.out_channels // self.panel_span
+        return cut_panels(self.group_outputs, self.vectors * self.target.lanes, self.target.lanes)
 
     @property
     def all_panels(self) -> int:
-        return self.spans * sum(panel.count for panel in self.panels)
+        return self.op.groups * sum(panel.count for panel in self.panels)
 
     @cached_property
-    def span_vectors(self) -> int:
-        return self.target.vectors(self.panel_span)
+    def group_vectors(self) -> int:
+        return self.target.vectors(self.group_outputs)
 
     @property
     def run_pixels(self) -> int:
@@ -195,11 +180,6 @@ class WinogradLayout(ConvSchedule):
         return odd_lines(self.block * self.panels[0].width)
 
     @property
-    def judged_spans(self) -> int:
-        """Each group has its own windows. Narrow ones are judged a vector at a time."""
-        return self.span_vectors if self.narrow else self.spans
-
-    @property
     def plain_tile(self) -> RegisterTile:
         """The one that computes by definition: some pixels of a row."""
         tiles = [replace(t, mr=even_size(self.width, t.mr)) for t in RegisterTile.largest(self.target, self.vectors)]
@@ -217,7 +197,7 @@ class WinogradLayout(ConvSchedule):
     def _scratch_cuts(self) -> list[int]:
         """Where these end: inputs and their moments, products, magnitudes, and a slab of transformed weights."""
         slab = self.products * self.chunk * self.panels[0].width + self.points * LINE_FLOATS
-        magnitudes = round_up(2 * self.block * self.judged_spans * self.target.lanes, LINE_FLOATS)
+        magnitudes = round_up(2 * self.block * self.op.groups * self.target.lanes, LINE_FLOATS)
         sizes = (
             (self.points + 2) * self.input_pitch,
             self.points * self.product_pitch,
@@ -232,8 +212,8 @@ class WinogradLayout(ConvSchedule):
 
     @property
     def slots(self) -> int:
-        """The output channels, with each span rounded up to whole vectors."""
-        return self.spans * self.span_vectors * self.target.lanes
+        """The output channels, with each group's rounded up to whole vectors."""
+        return self.op.groups * self.group_vectors * self.target.lanes
 
     @property
     def plain_floats(self) -> int:
@@ -292,18 +272,18 @@ class WinogradLayout(ConvSchedule):
             "PRODUCT_PITCH": self.product_pitch,
             "PARTS": self.parts,
             "PANELS": self.all_panels,
-            "GROUP_PANELS": self.all_panels // self.spans,
+            "GROUP_PANELS": self.all_panels // self.op.groups,
             "PANEL_C": panel.width,
             "PANEL_ROWS": self.group_inputs * self.products,
             "NOISE": round(self.noise),
             "FILTER": self.group_inputs * self.window.taps,
             "PRODUCTS_W": x.products,
             "POINT_GAP": LINE_FLOATS,
-            "SPANS": self.judged_spans,
+            "GROUPS": self.op.groups,
             "PRODUCTS": self._scratch_cuts[0],
             "JUDGED": self._scratch_cuts[1],
             "SLAB": self._scratch_cuts[2],
-            "GROUP_WIDTH": self.span_vectors * self.target.lanes,
+            "GROUP_WIDTH": self.group_vectors * self.target.lanes,
             "PLAIN_PIXELS": self.plain_tile.mr,
             "PLAIN_VECTORS": self.plain_tile.vectors,
             "PLAIN": self.plain_start,
