@@ -128,10 +128,9 @@ class NestSchedule(Schedule[OpT]):
     @cached_property
     def typical(self) -> Self:
         """It keeps these loops, which its settings count, though more may merge at the typical size."""
-        if not self.problem.is_open:
-            return self
-        schedule = replace(self, problem=self.problem.typical)
-        vars(schedule)["loops"] = list(map(settled, self.loops))
+        schedule = super().typical
+        if schedule is not self:
+            vars(schedule)["loops"] = list(map(settled, self.loops))
         return schedule
 
     @cached_property

@@ -13,3 +13,6 @@ INLINE void carry_sums(long_sum *sums, vec *parts, int count)
         parts[j] = vec_zero();
     }
 }
+
+/* The least power of two that is at least terms. Divided by it, exactly, they have a sum that cannot overflow. */
+static inline float headroom_of(ptrdiff_t terms) { return (float)(INT64_C(1) << (63 - __builtin_clzll(2 * (uint64_t)terms - 1))); }

@@ -12,7 +12,8 @@ from math import lcm
 from typing import Any, ClassVar
 
 from layergen.common.dtypes import DType
-from layergen.kernels.base import Problem, ceil_div, even_size, headroom, round_up
+from layergen.common.sizes import is_open, typical
+from layergen.kernels.base import LINE_BYTES, Problem, ceil_div, even_size, headroom, round_up
 from layergen.kernels.convolution.common import cut_panels
 from layergen.kernels.convolution.int16 import TERMS, Int16Sums
 from layergen.kernels.convolution.register_tile import FLOAT32, INT16, Dot, RegisterTile
@@ -36,6 +37,7 @@ class BlockedAttention(NestSchedule[Attention]):
     nr: int
 
     algorithm = "attention"
+    opens = True
     dot: ClassVar[Dot] = FLOAT32
     power_operations: ClassVar[int] = 11  # for a vector of the softmax
 
@@ -43,7 +45,9 @@ class BlockedAttention(NestSchedule[Attention]):
     def candidates(cls, problem: Problem[Any]) -> Iterator[BlockedAttention]:
         views = *problem.inputs, *problem.outputs
         if isinstance(problem.op, Attention) and not problem.band_rows and all(view.runs_along(-1) for view in views):
-            yield from cls.tilings(problem, min(MOST_VECTORS, problem.target.vectors(problem.outputs[0].shape[-2])))
+            queries, width = problem.outputs[0].shape[-2:]
+            if not is_open(problem.inputs[0].shape[-1], width):
+                yield from cls.tilings(problem, min(MOST_VECTORS, problem.target.vectors(typical(queries))))
 
     @classmethod
     def tilings(cls, problem: Problem[Attention], most_vectors: int) -> Iterator[BlockedAttention]:
@@ -77,11 +81,18 @@ class BlockedAttention(NestSchedule[Attention]):
         return FLOAT32.words + self.dot.words
 
     @property
+    def last_vectors(self) -> int:
+        """In a last block that has functions of its own, or 0. Open queries fill such a block up, or else a whole one."""
+        queries, full = self.sizes[0], self.target.vectors(self.nr)
+        return self.target.vectors(typical(queries) % self.nr) % full or int(is_open(queries) and full > 1)
+
+    @property
     def chunk(self) -> int:
         """Keys, in whole tiles and whole steps of 16 bits."""
         grain = lcm(self.mr, 4)
         most = min(MOST_KEYS, int(SCORES_SHARE * self.target.cpu.l1) // self.tile().row_bytes)
-        return grain * even_size(ceil_div(self.sizes[1], grain), max(1, most // grain))
+        keys = most if is_open(self.sizes[1]) else round_up(self.sizes[1], grain)
+        return grain * even_size(max(1, keys // grain), max(1, most // grain))
 
     @property
     def mixed_rows(self) -> int:
@@ -183,7 +194,8 @@ class ScaledAttention(BlockedAttention):
         keys, lanes = self.sizes[1], self.target.lanes
         value_rows = 2 * ceil_div(keys, 4) + ceil_div(keys, self.chunk) * (1 + self.paired) + 1
         key_words = self.key_pitch * (self.nr + keys) + self.paired * round_up(keys, lanes) + lanes
-        return super().scratch_bytes + (key_words + value_rows * self.pitch) * DType.INT32.size
+        pointers = 2 * LINE_BYTES * is_open(keys)
+        return super().scratch_bytes + pointers + (key_words + value_rows * self.pitch) * DType.INT32.size
 
     def sums_cycles(self, tile: RegisterTile, terms: int) -> float:
         return Int16Sums(self.target, terms, self.paired).cycles(tile)

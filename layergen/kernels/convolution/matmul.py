@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
+from layergen.common.sizes import is_open, typical
 from layergen.kernels.base import Problem, ceil_div, even_size
 from layergen.kernels.convolution.common import Epilogue, cut_panels
 from layergen.kernels.convolution.register_tile import RegisterTile
@@ -14,6 +15,7 @@ from layergen.kernels.view import View
 from layergen.ops import MatMul
 
 MOST_ROWS = 12  # each takes a general register, or an offset from one
+FEWEST_OPEN_ROWS = 4  # in a tile, however few are typical
 PACKED_FROM = 4  # tiles down the result, that pay for copying a panel
 STORE_CYCLES, TILE_CYCLES, COPY_CYCLES = 1.5, 10, 2  # for a sum, for a tile, and to pack a vector
 
@@ -27,6 +29,7 @@ class TiledProduct(NestSchedule[MatMul]):
     pack: bool
 
     algorithm = "matmul"
+    opens = True
 
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator["TiledProduct"]:
@@ -34,11 +37,11 @@ class TiledProduct(NestSchedule[MatMul]):
             return
         if all(view.runs_along(-1) for view in (*problem.inputs[1:], *problem.outputs)):
             height, width = problem.outputs[0].shape[-2:]
-            across = problem.target.vectors(width)
+            across = problem.target.vectors(typical(width))
             for tile in RegisterTile.largest(problem.target, across):
-                mr = even_size(height, min(MOST_ROWS, tile.mr))
+                mr = tile_rows(height, tile)
                 nr = even_size(across, tile.vectors) * problem.target.lanes
-                yield cls(problem, mr, nr, pack=height > PACKED_FROM * mr and width > nr)
+                yield cls(problem, mr, nr, pack=typical(height) > PACKED_FROM * mr and typical(width) > nr)
 
     @property
     def tile(self) -> RegisterTile:
@@ -81,7 +84,8 @@ class TiledProduct(NestSchedule[MatMul]):
 
     @property
     def scratch_bytes(self) -> int:
-        return self.pack * self.sizes[1] * self.tile.row_bytes
+        """The last panel of an open width is always packed, with zeros."""
+        return (self.pack or is_open(self.sizes[2])) * self.sizes[1] * self.tile.row_bytes
 
     @property
     def title(self) -> str:
@@ -112,6 +116,10 @@ class TiledProduct(NestSchedule[MatMul]):
 
     def describe(self) -> str:
         return f"tiles of {self.mr} rows by {self.nr} columns" + ", from packed panels" * self.pack
+
+
+def tile_rows(height: int, largest: RegisterTile) -> int:
+    return even_size(max(typical(height), FEWEST_OPEN_ROWS * is_open(height)), min(MOST_ROWS, largest.mr))
 
 
 ALGORITHMS = (TiledProduct,)

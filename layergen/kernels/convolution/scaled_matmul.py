@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from layergen.common.sizes import is_open, typical
 from layergen.kernels.base import Problem, ceil_div, even_size
 from layergen.kernels.convolution.common import FLOAT, cut_panels
 from layergen.kernels.convolution.int16 import MOST_ROWS as MOST_SCALED
 from layergen.kernels.convolution.int16 import TERMS, Int16Sums
-from layergen.kernels.convolution.matmul import MOST_ROWS, STORE_CYCLES, TILE_CYCLES, TiledProduct
+from layergen.kernels.convolution.matmul import STORE_CYCLES, TILE_CYCLES, TiledProduct, tile_rows
 from layergen.kernels.convolution.register_tile import FLOAT32, INT16, RegisterTile
 
 GROUP_SHARE = 1 / 2  # of L2, for the scaled columns
@@ -28,13 +29,13 @@ class ScaledProduct(TiledProduct):
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator[ScaledProduct]:
         plain = next(TiledProduct.candidates(problem), None)
-        if plain and problem.inputs[0].runs_along(-1):
+        if plain and problem.inputs[0].runs_along(-1) and not is_open(plain.sizes[1]):
             height, depth, width = plain.sizes
-            across = problem.target.vectors(width)
+            across = problem.target.vectors(typical(width))
             for sums in Int16Sums.forms(problem.target, _chunk_terms(depth)):
                 for tile in sums.largest_tiles(across):
                     nr = even_size(across, tile.vectors) * problem.target.lanes
-                    yield cls(problem, even_size(height, min(MOST_ROWS, tile.mr)), nr, True, sums.paired)
+                    yield cls(problem, tile_rows(height, tile), nr, True, sums.paired)
 
     @property
     def sums(self) -> Int16Sums:

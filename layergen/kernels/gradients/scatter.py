@@ -8,6 +8,7 @@ from math import prod
 from typing import Any
 
 from layergen.common.dtypes import DType
+from layergen.common.sizes import typical
 from layergen.kernels.base import Problem, even_size, round_up
 from layergen.kernels.gradients.unpooling import Planes
 from layergen.ops.scatter import Scatter
@@ -65,7 +66,7 @@ class ScalarScatter(PlaneScatter):
     @property
     def group(self) -> int:
         overlapping = self.op.window is not None and self.op.window.x.extent > self.op.window.x.stride
-        if overlapping and not self.interleaved and self.planes >= SIDE_BY_SIDE * self.problem.threads:
+        if overlapping and not self.interleaved and typical(self.planes) >= SIDE_BY_SIDE * self.problem.threads:
             return SIDE_BY_SIDE
         return super().group
 
@@ -96,7 +97,7 @@ class Merging(PlaneScatter):
         """Small planes share a list."""
         if self.interleaved:
             return super().group
-        return max(1, min(2 * CAPACITY // self.outputs, self.planes // (4 * self.problem.threads)))
+        return max(1, min(2 * CAPACITY // typical(self.outputs), typical(self.planes) // (4 * self.problem.threads)))
 
     @property
     def track(self) -> int:

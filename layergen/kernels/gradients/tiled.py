@@ -7,16 +7,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from layergen.common.sizes import is_open, lesser, typical
 from layergen.kernels.base import Problem, ceil_div
 from layergen.kernels.convolution.common import window_dimensions
 from layergen.kernels.gradients.scatter import PlaneScatter
 from layergen.kernels.gradients.unpooling import BackwardOp, Planes
-from layergen.kernels.pooling.windowed import MOST_UNROLLED, TILE_CYCLES, crowding_cycles, stretches
+from layergen.kernels.pooling.windowed import MOST_UNROLLED, TILE_CYCLES, Sweep, crowding_cycles
 from layergen.ops import Axis, Window
 from layergen.ops.scatter import Scatter
 from layergen.ops.spread import Spread
 
-MOST_TAPS, MOST_HOP_CELLS = 25, 16  # for a gather, whose work grows with the window; a scatter's does not
+MOST_TAPS = 25  # for a gather, whose work grows with the window; a scatter's does not
+LONGEST_SPREAD, MOST_HOP_CELLS = 9, 16  # beyond which a tile is too long to unroll
 OVERLAP_STALL = 14  # cycles that a load waits for a partial store which it overlaps
 
 
@@ -37,11 +39,10 @@ class Hops:
         axis = self.axis
         return range(ceil_div(axis.before - axis.kernel + 1, axis.stride), ceil_div(axis.before, axis.stride) + 1)
 
-    @property
-    def inner(self) -> range:
-        """The hops that are whole, and whose windows all exist."""
-        last = min(self.size // self.axis.stride, self.axis.output_size(self.size) - self.reach[-1])
-        return range(max(0, -self.reach[0]), last)
+    def sweep(self, step: int) -> Sweep:
+        """Inner hops are whole, and their windows all exist."""
+        last = lesser(self.size // self.axis.stride, self.axis.output_size(self.size) - self.reach[-1])
+        return Sweep(self.count, step, max(0, -self.reach[0]), last)
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,15 @@ class Tiled(Planes[BackwardOp]):
     @classmethod
     def tilings(cls, problem: Problem[Any]) -> Iterator[Any]:
         """One hop, and then as many as leave half the registers free."""
-        yield cls(problem, 1)
+        single, (y, x) = cls(problem, 1), problem.op.window
+        zips = x.stride <= 2 or single.interleaved
+        if not zips or y.stride * x.stride > MOST_HOP_CELLS or is_open(y.before, x.before):
+            return
+        yield single
         for tile in range(2, MOST_UNROLLED + 1):
             taller = cls(problem, tile)
             fits = taller.sums <= problem.target.isa.registers // 2 and taller.dy_rows <= MOST_UNROLLED
-            if fits and tile <= taller.down.count:
+            if fits and tile <= typical(taller.down.count):
                 yield taller
 
     @property
@@ -74,9 +79,8 @@ class Tiled(Planes[BackwardOp]):
         return Hops(self.window.x, self.op.shape[3])
 
     @property
-    def stretches(self) -> list[tuple[range, bool]]:
-        """The first hops of the tiles along a row."""
-        return stretches(range(0, self.across.count, 1 if self.interleaved else self.target.lanes), self.across.inner)
+    def sweep(self) -> Sweep:
+        return self.across.sweep(1 if self.interleaved else self.target.lanes)
 
     @property
     def sums(self) -> int:
@@ -120,9 +124,7 @@ class Gather(Tiled[Scatter], PlaneScatter):
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator[Gather]:
         if isinstance(problem.op, Scatter) and (window := problem.op.window) and cls.dense(problem):
-            small = window.taps <= MOST_TAPS and window.y.stride * window.x.stride <= MOST_HOP_CELLS
-            zips = window.x.stride <= 2 or cls(problem, 1).interleaved
-            if small and zips and all(axis.dilation == 1 for axis in window):
+            if window.taps <= MOST_TAPS and all(axis.dilation == 1 for axis in window):
                 yield from cls.tilings(problem)
 
     def estimate(self) -> float:
@@ -139,7 +141,8 @@ class Spreading(Tiled[Spread]):
 
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator[Spreading]:
-        if isinstance(problem.op, Spread) and cls.dense(problem):
+        small = isinstance(problem.op, Spread) and all(axis.kernel <= LONGEST_SPREAD for axis in problem.op.window)
+        if small and cls.dense(problem):
             yield from cls.tilings(problem)
 
     @property

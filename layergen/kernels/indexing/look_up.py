@@ -19,6 +19,7 @@ POSITION_CYCLES = 3  # to convert one and check it
 class LookUp(NestSchedule[Gather]):
     algorithm = "look_up"
     exact = True
+    opens = True
 
     @classmethod
     def takes(cls, problem: Problem[Any]) -> bool:

@@ -7,6 +7,7 @@ from math import log, log2
 from typing import Any
 
 from layergen.common.dtypes import DType
+from layergen.common.sizes import typical
 from layergen.kernels.base import Problem
 from layergen.kernels.indexing.positions import loops_around
 from layergen.kernels.moves import loading_cycles
@@ -19,6 +20,7 @@ ENTRY_CYCLES, LEVEL_CYCLES = 25, 6  # for a value that enters the heap, and for 
 
 class Selection(NestSchedule[TopK]):
     exact = True
+    opens = True
 
     @classmethod
     def takes(cls, problem: Problem[Any]) -> bool:
@@ -49,7 +51,7 @@ class ArgMax(Selection):
     @cached_property
     def nest(self) -> Nest:
         loops = loops_around(self.problem, self.op.axis, outputs_too=True)
-        run = min(loops, key=lambda loop: (loop.size < self.target.lanes, abs(loop.strides[0])))
+        run = min(loops, key=lambda loop: (typical(loop.size) < self.target.lanes, abs(typical(loop.strides[0]))))
         return Nest.of(self.problem, others(loops, run), [run], self.length)
 
     def estimate(self) -> float:

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from layergen.common.dtypes import DType
+from layergen.common.sizes import lesser
 from layergen.kernels.base import Problem, ceil_div, even_size, image_dimensions
 from layergen.kernels.moves import loading_cycles
 from layergen.kernels.nest import even_tile
-from layergen.kernels.pooling.windowed import MOST_UNROLLED, TILE_CYCLES, Windowed, crowding_cycles, stretches
-from layergen.ops import Axis, MaxPool
+from layergen.kernels.pooling.windowed import MOST_UNROLLED, TILE_CYCLES, Sweep, Windowed, always_meets, crowding_cycles
+from layergen.ops import MaxPool
 
 MOST_INPUT_ROWS = 48  # of a tile; their winners are on the stack
 WIDEST_WINDOW, MOST_HELD_TAPS = 32, 25  # for a tile, and for one whose winners stay in registers
@@ -93,7 +94,7 @@ class IndexedStrips(Indexed):
     def candidates(cls, problem: Problem[Any]) -> Iterator[IndexedStrips]:
         for along_rows in cls.directions(problem):
             window, outputs = problem.op.window, problem.outputs[0].shape[2]
-            if window.x.kernel <= WIDEST_WINDOW and all(map(_always_meets, window, problem.inputs[0].shape[2:])):
+            if window.x.kernel <= WIDEST_WINDOW and all(map(always_meets, window, problem.inputs[0].shape[2:])):
                 heights = sorted({even_size(outputs, most) for most in (1, 2, 3, 4, 6, 8, 12, 16, 32)})
                 tiles = (cls(problem, along_rows, height) for height in heights)
                 yield from (tile for tile in tiles if tile.input_rows <= MOST_INPUT_ROWS)
@@ -108,13 +109,12 @@ class IndexedStrips(Indexed):
         return self.input_rows <= MOST_UNROLLED and self.window.taps <= MOST_HELD_TAPS
 
     @property
-    def stretches(self) -> list[tuple[range, bool]]:
-        """The first outputs of the vectors along a row, and whether they have all that they load inside the image."""
+    def sweep(self) -> Sweep:
+        """Inner outputs have all that they load inside the image."""
         axis, width = self.window.x, self.result.shape[3]
         loaded = axis.kernel + axis.kernel % 2 * (axis.stride == 2)  # the taps, in pairs
         last = (self.image.shape[3] + axis.before - loaded) // axis.stride
-        inner = range(ceil_div(axis.before, axis.stride), min(width, last + 1))
-        return stretches(range(0, width, self.target.lanes), inner)
+        return Sweep(width, self.target.lanes, ceil_div(axis.before, axis.stride), lesser(width, last + 1))
 
     @property
     def units(self) -> int:
@@ -135,11 +135,6 @@ class IndexedStrips(Indexed):
 
     def describe(self) -> str:
         return f"{super().describe()}, by rows and then columns, {self.height} rows at a time"
-
-
-def _always_meets(axis: Axis, size: int) -> bool:
-    """Whether every window has a cell of the image, and no gaps."""
-    return axis.dilation == 1 and axis.before < axis.kernel and axis.position(axis.output_size(size) - 1) < size
 
 
 ALGORITHMS = (IndexedPool, IndexedStrips)

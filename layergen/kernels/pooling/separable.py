@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from layergen.common.sizes import bounds, greater, lesser, typical
 from layergen.kernels.base import LINE_FLOATS, Problem, ceil_div, round_up
 from layergen.kernels.pooling.windowed import MOST_UNROLLED, Windowed
 from layergen.ops import MaxPool
@@ -28,8 +29,9 @@ class Separable(Windowed[MaxPool]):
         op, views = problem.op, problem.inputs + problem.outputs
         if not isinstance(op, MaxPool) or op.indices or not all(view.channels_last for view in views):
             return
-        if all(a.stride == a.dilation == 1 and max(2, a.before) < a.kernel <= MOST_UNROLLED for a in op.window):
-            height = problem.outputs[0].shape[2]
+        dense = all(axis.stride == axis.dilation == 1 for axis in op.window)
+        if dense and all(max(2, bounds(axis.before)[1]) < axis.kernel <= MOST_UNROLLED for axis in op.window):
+            height = typical(problem.outputs[0].shape[2])
             groups = ceil_div(height, UNIT_WINDOWS * op.window.y.kernel)
             for count in sorted({groups, round_up(groups, problem.threads)}):
                 yield cls(problem, ceil_div(height, count))
@@ -37,7 +39,7 @@ class Separable(Windowed[MaxPool]):
     @property
     def block(self) -> int:
         """The vectors of channels in a unit: four cache lines of each pixel, since sparser stores are slow."""
-        return self.target.vectors(min(4 * LINE_FLOATS, self.result.shape[1]))
+        return self.target.vectors(min(4 * LINE_FLOATS, typical(self.result.shape[1])))
 
     @property
     def blocks(self) -> int:
@@ -53,11 +55,11 @@ class Separable(Windowed[MaxPool]):
 
     @property
     def input_rows(self) -> int:
-        return min(self.image.shape[2], self.height + self.window.y.kernel - 1)
+        return lesser(self.image.shape[2], self.height + self.window.y.kernel - 1)
 
     @property
     def plane_vectors(self) -> int:
-        return max(self.input_rows, self.height) * (self.result.shape[3] | 1) | 1
+        return _odd(greater(self.input_rows, self.height) * _odd(self.result.shape[3]))
 
     @property
     def scratch_bytes(self) -> int:
@@ -70,11 +72,15 @@ class Separable(Windowed[MaxPool]):
         return self.units * self.block * (comparisons * comparison + OUTPUT_CYCLES * self.height * width)
 
     def dimensions(self) -> dict[str, int]:
-        scratch = {"PLANE": self.plane_vectors, "PITCH": (self.result.shape[3] | 1) * self.target.lanes}
+        scratch = {"PLANE": self.plane_vectors, "PITCH": _odd(self.result.shape[3]) * self.target.lanes}
         return super().dimensions() | {"BLOCKS": self.blocks, "BLOCK_C": self.block * self.target.lanes} | scratch
 
     def describe(self) -> str:
         return f"running maxima along rows, then down columns, {self.height} rows at a time"
+
+
+def _odd(count: int) -> int:
+    return count // 2 * 2 + 1
 
 
 ALGORITHMS = [Separable]

@@ -15,12 +15,13 @@ from math import gcd
 from typing import Any
 
 from layergen.common.dtypes import DType
+from layergen.common.sizes import bounds, is_open, typical
 from layergen.common.text import counted
 from layergen.kernels.base import LINE_FLOATS, Problem, Rows, ceil_div, even_size, headroom, round_up
 from layergen.kernels.convolution.common import AXES, Epilogue, epilogue_of
 from layergen.kernels.costs import expression_cycles
 from layergen.kernels.pooling.sliding_tile import TileRows
-from layergen.kernels.pooling.windowed import FOLLOWED_ROWS, MOST_UNROLLED, TILE_CYCLES, Windowed
+from layergen.kernels.pooling.windowed import FOLLOWED_ROWS, MOST_UNROLLED, TILE_CYCLES, Windowed, always_meets
 from layergen.ops import AvgPool, Conv, MaxPool
 
 MOST_TILE_KINDS = 4  # tile functions; a layer that needs more loops over the window's rows instead
@@ -57,7 +58,7 @@ class Sliding(Windowed[Conv | MaxPool | AvgPool]):
                     yield from (replace(schedule, block=block) for block in outline._blocks())
 
     def _heights(self) -> set[int]:
-        y, outputs = self.window.y, self.result.shape[2]
+        y, outputs = self.window.y, typical(self.result.shape[2])
         if y.kernel > MOST_UNROLLED:
             return set()
         spare = self.target.isa.registers - 4
@@ -74,7 +75,7 @@ class Sliding(Windowed[Conv | MaxPool | AvgPool]):
         return heights
 
     def _blocks(self) -> set[int]:
-        vectors = self.target.vectors(self.image.shape[1])
+        vectors = self.target.vectors(typical(self.image.shape[1]))
         return {1} if self.along == "pixels" else {even_size(vectors, most) for most in (vectors, 4, 2)}
 
     @cached_property
@@ -94,10 +95,18 @@ class Sliding(Windowed[Conv | MaxPool | AvgPool]):
         """Whether two vectors of a row hold a pair of taps, in their even and their odd lanes."""
         return self.along == "pixels" and (self.window.x.stride, self.window.x.dilation) == (2, 1)
 
+    @property
+    def height_is_open(self) -> bool:
+        return is_open(self.image.shape[2], self.result.shape[2], self.window.y.before)
+
     @cached_property
     def tiles(self) -> list[tuple[TileRows, int]]:
         """From the top, each kind of tile and the row group at which it ends."""
         y, (_, _, outputs, _) = self.window.y, self.result.shape
+        if not self.height:
+            return []
+        if self.height_is_open:
+            return self._open_tiles()
 
         def at_an_edge(group: int) -> bool:
             last = (group + 1) * self.height - 1
@@ -114,11 +123,20 @@ class Sliding(Windowed[Conv | MaxPool | AvgPool]):
 
         runs: list[tuple[TileRows, int]] = []
         groups, first = range(self.row_groups), 0
-        while self.height and first in groups and len(runs) <= MOST_TILE_KINDS:
+        while first in groups and len(runs) <= MOST_TILE_KINDS:
             end = first + 1 if at_an_edge(first) else bisect_left(groups, True, first, key=at_an_edge)
             runs.append((tile(first), end))
             first = end
         return runs
+
+    def _open_tiles(self) -> list[tuple[TileRows, int]]:
+        """A whole tile can leave the image by no more than the padding, so it tests just those rows."""
+        y, outputs = self.window.y, self.result.shape[2]
+        pairs = [[(tap, row * y.stride + tap * y.dilation) for tap in range(y.kernel)] for row in range(self.height)]
+        reach = (self.height - 1) * y.stride + y.extent
+        whole = TileRows(tuple(map(tuple, pairs)), (), bounds(y.before)[1], reach - bounds(y.after)[1])
+        last = replace(whole, outputs=whole.outputs[:-1], sure_to=y.extent - bounds(y.after)[1], partial=True)
+        return [(whole, outputs // self.height), (last, self.row_groups)][: 1 + bool(outputs % self.height)]
 
     @property
     def blocks(self) -> int:
@@ -150,16 +168,16 @@ class Sliding(Windowed[Conv | MaxPool | AvgPool]):
     @property
     def columns_clipped(self) -> bool:
         x = self.window.x
-        return x.before > 0 or x.position(self.result.shape[3] - 1, x.kernel - 1) >= self.image.shape[3]
+        overhang = x.position(self.result.shape[3] - 1, x.kernel - 1) - self.image.shape[3]
+        return x.before != 0 or (x.after != 0 and bounds(overhang)[1] >= 0)
 
     @property
     def starts_from_a_tap(self) -> bool:
         """Whether a row's maximum starts as its first tap, to save a comparison. Taps are then held to the image."""
-        x, width = self.window.x, self.result.shape[3]
+        x = self.window.x
         if not isinstance(self.op, MaxPool) or self.op.floored or x.kernel > 4 or not self.height:
             return False
-        none_empty = x.before < x.kernel and x.position(width - 1) < self.image.shape[3]
-        return self.along == "pixels" or (x.dilation == 1 and none_empty)
+        return self.along == "pixels" or always_meets(x, self.image.shape[3])
 
     @property
     def from_afar(self) -> bool:

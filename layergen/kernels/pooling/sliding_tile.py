@@ -1,14 +1,22 @@
 """Which input rows each output of a sliding tile reads, and how pooled rows combine."""
 
 from dataclasses import dataclass
+from math import inf
 
 
 @dataclass(frozen=True)
 class TileRows:
-    """One tile function. For each output: the (tap, input row) pairs inside the image, and an average's divisor."""
+    """One tile function. For each output: the (tap, input row) pairs inside the image, and an average's divisor.
+
+    Of an open height it has every pair, and no divisors. Only the rows from `sure_from` up to `sure_to` are then
+    known to be inside. A `partial` one may have fewer outputs.
+    """
 
     outputs: tuple[tuple[tuple[int, int], ...], ...]
-    divisors: tuple[int, ...]
+    divisors: tuple[int, ...] = ()
+    sure_from: int = 0
+    sure_to: float = inf
+    partial: bool = False
 
     @property
     def input_rows(self) -> list[int]:

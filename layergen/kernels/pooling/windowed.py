@@ -1,12 +1,14 @@
 """What the algorithms for a window over each channel share, forwards and backwards."""
 
+from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeVar
 
+from layergen.common.sizes import bounds, is_open
 from layergen.kernels.base import LINE_FLOATS, Schedule, ceil_div, image_dimensions
 from layergen.kernels.convolution.common import window_dimensions, window_title
 from layergen.kernels.view import View
-from layergen.ops import AvgPool, Conv, MaxPool, Window
+from layergen.ops import AvgPool, Axis, Conv, MaxPool, Window
 
 WindowOp = TypeVar("WindowOp", bound=Conv | MaxPool | AvgPool, covariant=True)
 
@@ -16,6 +18,8 @@ TILE_CYCLES = 4  # to locate a tile
 
 
 class Windowed(Schedule[WindowOp]):
+    opens = True
+
     @property
     def window(self) -> Window:
         return self.op.window
@@ -58,8 +62,30 @@ def crowding_cycles(rows: int, row_floats: int) -> float:
     return UNFOLLOWED_CYCLES * max(0, rows - FOLLOWED_ROWS) if row_floats > 4 * LINE_FLOATS else 0
 
 
-def stretches(starts: range, inner: range) -> list[tuple[range, bool]]:
-    """Cuts `starts` into runs, and says of each whether all that it steps over is `inner`."""
-    groups = groupby(starts, lambda start: start in inner and start + starts.step - 1 in inner)
-    runs = [(list(run), whole) for whole, run in groups]
-    return [(range(run[0], run[-1] + starts.step, starts.step), whole) for run, whole in runs]
+def always_meets(axis: Axis, size: int) -> bool:
+    """Whether every window has a cell of the image, and no gaps."""
+    last = axis.position(axis.output_size(size) - 1)
+    starts_inside = bounds(last - size)[1] < 0 or bounds(axis.after)[1] < axis.kernel
+    return axis.dilation == 1 and bounds(axis.before)[1] < axis.kernel and starts_inside
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """Along a row of `length`, a `step` at a time. Positions from `inner_from` up to `inner_to` are clear of its ends."""
+
+    length: int
+    step: int
+    inner_from: int
+    inner_to: int
+
+    @property
+    def is_open(self) -> bool:
+        return is_open(self.length, self.inner_from, self.inner_to)
+
+    @property
+    def stretches(self) -> list[tuple[range, bool]]:
+        """Runs of its steps, and for each whether all that it steps over is inner."""
+        starts = range(0, self.length, self.step)
+        groups = groupby(starts, lambda start: self.inner_from <= start <= self.inner_to - self.step)
+        runs = [(list(run), whole) for whole, run in groups]
+        return [(range(run[0], run[-1] + self.step, self.step), whole) for run, whole in runs]

@@ -6,6 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from layergen.common.dtypes import DType
+from layergen.common.sizes import typical
 from layergen.kernels.base import Problem, Schedule, ceil_div, even_size, round_up
 from layergen.kernels.costs import expression_cycles, stream_rate
 from layergen.ops import Recurrent
@@ -22,6 +23,7 @@ class RecurrentTiles(Schedule[Recurrent]):
     vectors: int
 
     algorithm = "recurrent"
+    opens = True
 
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator["RecurrentTiles"]:
@@ -29,7 +31,7 @@ class RecurrentTiles(Schedule[Recurrent]):
         if not isinstance(problem.op, Recurrent) or problem.band_rows or not all(v.runs_along(-1) for v in views):
             return
         columns = max((view.shape[1] for view in problem.inputs[2:]), default=1)
-        for sequences in range(1, min(MOST_SEQUENCES, views[0].shape[0]) + 1):
+        for sequences in range(1, min(MOST_SEQUENCES, typical(views[0].shape[0])) + 1):
             most = min(MOST_VECTORS, (problem.target.isa.registers - 2) // (sequences + 1))
             yield cls(problem, sequences, even_size(problem.target.vectors(columns), most))
 

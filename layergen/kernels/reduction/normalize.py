@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from layergen.common.dtypes import DType
+from layergen.common.sizes import greater, lesser
 from layergen.kernels.base import Problem, headroom
 from layergen.kernels.costs import LONG_CYCLES, expression_cycles
 from layergen.kernels.nest import Loop, Nest, NestSchedule, merged_loops
+from layergen.kernels.reduction.reduce import CHUNK
 from layergen.ops import Normalize
 
 BATCH_SHARE = 1 / 4  # of L1, for the rows that are read three times
@@ -19,6 +21,7 @@ ROW_CYCLES, VECTOR_CYCLES = 8, 2.5
 class NormalizeRows(NestSchedule[Normalize]):
     algorithm = "normalize"
     dtypes = (DType.FLOAT32, DType.UINT8)
+    opens = True
 
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator["NormalizeRows"]:
@@ -39,7 +42,7 @@ class NormalizeRows(NestSchedule[Normalize]):
     def batch(self) -> int:
         """The rows whose factors are computed in one vector."""
         row_bytes = self.length * DType.FLOAT32.size
-        return max(1, min(self.target.lanes, int(BATCH_SHARE * self.target.cpu.l1) // row_bytes))
+        return greater(1, lesser(self.target.lanes, int(BATCH_SHARE * self.target.cpu.l1) // row_bytes))
 
     @cached_property
     def nest(self) -> Nest:
@@ -58,7 +61,7 @@ class NormalizeRows(NestSchedule[Normalize]):
         return self.nest.calls * self.nest.cut.size * (ROW_CYCLES + self.target.vectors(self.length) * each)
 
     def dimensions(self) -> dict[str, int]:
-        return {"LENGTH": self.length, "BATCH": self.batch, "HEADROOM": headroom(self.length)}
+        return {"LENGTH": self.length, "BATCH": self.batch, "CHUNK": CHUNK, "HEADROOM": headroom(self.length)}
 
     def describe(self) -> str:
         return f"three passes over {self.batch} rows at a time"

@@ -7,6 +7,7 @@ from math import inf, lcm, prod
 from typing import Any
 
 from layergen.common.dtypes import DType
+from layergen.common.sizes import bounds, greater, is_open, typical
 from layergen.kernels.base import Problem, headroom
 from layergen.kernels.moves import CALL_CYCLES, can_weave, loading_cycles, storing_cycles, weaving_cycles
 from layergen.kernels.nest import Loop, Nest, NestSchedule, even_tile, merged_loops, others
@@ -25,6 +26,8 @@ class Reduction(NestSchedule[Reduce]):
     """Keeps `running` vectors of results. The fastest reduced loop has `iterations`, and the others make lines."""
 
     running: int
+
+    opens = True
 
     @classmethod
     def takes(cls, problem: Problem[Any]) -> bool:
@@ -79,8 +82,14 @@ class Reduction(NestSchedule[Reduce]):
         return headroom(self.terms) if self.averages else 1
 
     @property
+    def additions(self) -> int:
+        """To each running result."""
+        return self.line_count * greater(1, self.iterations)
+
+    @property
     def compensated(self) -> bool:
-        return self.combine == "vec_add" and self.line_count * max(1, self.iterations) > 2 * CHUNK
+        """At some size."""
+        return self.combine == "vec_add" and bounds(self.additions)[1] > 2 * CHUNK
 
     @property
     def identity(self) -> float:
@@ -127,7 +136,8 @@ class Across(Reduction):
     def woven(self) -> bool:
         """Whether a few terms of each result lie side by side, and those of the next follow at once."""
         dense = self.reduced[-1].strides[INPUT] == 1 and self.run.strides[INPUT] == self.terms
-        return dense and self.passes == 1 and not self.lines and can_weave(self.target, self.terms)
+        few = not is_open(self.terms) and can_weave(self.target, self.terms)
+        return dense and few and self.passes == 1 and not self.lines
 
     @property
     def tile(self) -> int:
@@ -167,7 +177,7 @@ class Along(Reduction):
             single, lanes = cls(problem, 1), problem.target.lanes
             channels = single.channels.size
             if channels == 1:
-                yield cls(problem, min(4, problem.target.vectors(single.length)))
+                yield cls(problem, min(4, problem.target.vectors(typical(single.length))))
             else:
                 # Whole pixels must fill the vectors, and one vector must hold a channel's share of them.
                 period = lcm(channels, lanes) // lanes
@@ -180,7 +190,8 @@ class Along(Reduction):
         """A kept loop that fills the gaps of the fastest reduced one."""
         inner = self.kept[-1] if self.kept else ONCE
         dense = inner.strides[INPUT] == 1 and self.reduced[-1].strides[INPUT] == inner.size
-        return inner if dense and self.passes == 1 and inner.size <= 2 * self.target.lanes else ONCE
+        few = not is_open(inner.size) and inner.size <= 2 * self.target.lanes
+        return inner if dense and few and self.passes == 1 else ONCE
 
     @property
     def spacing(self) -> int:
