@@ -10,10 +10,12 @@ import numpy as np
 
 from layergen.common.dtypes import DType
 from layergen.errors import ModelError, SpecError
+from layergen.formats import ultralytics
 from layergen.formats.onnx.element_types import storage_of
 from layergen.formats.onnx.network import Network
 from layergen.formats.onnx.scope import Scope
 from layergen.formats.onnx.support import PORT_TYPES, require_supported
+from layergen.formats.onnx.suppression import find_suppression
 from layergen.formats.onnx.translation import Translation, usable_tensors
 from layergen.formats.refusal import advice, summary
 from layergen.graph import Builder, Tensor
@@ -22,11 +24,14 @@ from layergen.graph.source import DeclaredShape
 
 
 class OnnxModel(Model):
-    """Holds only what `outputs` need."""
+    """Holds only what `outputs` need. By default an Ultralytics export ends before its `suppression`."""
 
     def __init__(self, path: Path, network: Network, outputs: Sequence[str] | None = None) -> None:
         self.name = path.stem
-        body = network.body.pruned(network.body.outputs if outputs is None else _known(outputs, network))
+        self.metadata = network.metadata
+        self.suppression = find_suppression(network.body) if ultralytics.is_export(self.metadata) else None
+        usual = self.suppression.outputs if self.suppression else network.body.outputs
+        body = network.body.pruned(usual if outputs is None else _known(outputs, network))
         self.network = replace(network, body=body.with_distinct_outputs())
         self.outputs = self.network.body.outputs
         require_supported(path, self.network)

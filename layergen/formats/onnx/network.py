@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -93,3 +93,4 @@ class Network:
     body: Block
     inputs: dict[str, DeclaredShape]
     types: dict[str, str]
+    metadata: dict[str, str] = field(default_factory=dict)

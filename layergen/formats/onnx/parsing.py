@@ -43,7 +43,8 @@ def parse(content: memoryview, name: str, storage: Storage) -> Network:
         raise ModelError(f"a weights file was named, but {name} refers to {len(storage.locations)} external files")
     inputs = {_text(value.name): _shape(value) for value in graph.input if _text(value.name) not in body.constants}
     types = {_text(value.name): _element_type(value) for value in [*graph.input, *graph.output]}
-    return Network(opset, body, inputs, types)
+    metadata = {_text(entry.key): _text(entry.value) for entry in model.metadata_props}
+    return Network(opset, body, inputs, types, metadata)
 
 
 def _require_known(opset: int, name: str) -> None:
