@@ -123,6 +123,8 @@ def _expected(
         return Expected(result)
     if len(sums) > 1 and not all(isinstance(node.op, ops.AvgPool) for node in sums):  # a blur is two averages
         return Expected.of_model(result, precision)
+    if any(isinstance(node.op, ops.IntegerConv) for node in sums):
+        return Expected.of_model(result, precision)
     last = (sums or arithmetic[:1])[-1]
     if sums:
         expected = _of_sums(sums, values, rules)

@@ -91,6 +91,8 @@ def test_random_graphs_cover_every_operation():
         "GridSample",
         "TopK",
         "Recurrent",
+        "Count",
+        "Resize",
     }  # which have tests of their own
     assert seen | made_by_passes | on_integers_or_states >= {
         name for name, value in classes.items() if issubclass(value, ops.Op)
