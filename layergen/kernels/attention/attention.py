@@ -82,7 +82,7 @@ class BlockedAttention(NestSchedule[Attention]):
 
     @property
     def last_vectors(self) -> int:
-        """In a last block that has functions of its own, or 0. Open queries fill such a block up, or else a whole one."""
+        """In a last block that has functions of its own, or 0. Open queries are padded to that or to a whole one."""
         queries, full = self.sizes[0], self.target.vectors(self.nr)
         return self.target.vectors(typical(queries) % self.nr) % full or int(is_open(queries) and full > 1)
 

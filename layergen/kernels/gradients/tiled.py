@@ -124,7 +124,8 @@ class Gather(Tiled[Scatter], PlaneScatter):
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator[Gather]:
         if isinstance(problem.op, Scatter) and (window := problem.op.window) and cls.dense(problem):
-            if window.taps <= MOST_TAPS and all(axis.dilation == 1 for axis in window):
+            gapless = all(axis.dilation == 1 for axis in window)
+            if gapless and window.taps <= MOST_TAPS:
                 yield from cls.tilings(problem)
 
     def estimate(self) -> float:

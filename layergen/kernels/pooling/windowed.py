@@ -71,7 +71,7 @@ def always_meets(axis: Axis, size: int) -> bool:
 
 @dataclass(frozen=True)
 class Sweep:
-    """Along a row of `length`, a `step` at a time. Positions from `inner_from` up to `inner_to` are clear of its ends."""
+    """Along a row, a `step` at a time. Positions from `inner_from` up to `inner_to` are clear of its ends."""
 
     length: int
     step: int
