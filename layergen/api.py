@@ -22,15 +22,17 @@ def compile(
     what: Layer | Source,
     shape: Any = None,
     *,
+    typical: Any = None,
     weight: Any = None,
     bias: Any = None,
     threads: int | None = None,
     target: str = "native",
     **options: Any,
 ) -> Kernel:
-    """Compiles a layer spec or a model to C for one input shape, and returns it as a callable.
+    """Compiles a layer spec or a model to C, and returns it as a callable.
 
     `shape` is the input's, batch first and in `layout`'s order; for several inputs it is a dict by name.
+    None in it leaves an axis open, to take any size; `typical` is then the shape to choose schedules for.
     `weight` is in PyTorch's order, and no `bias` means zeros. `threads` is the most that a call may use.
     Of the `options`, `layout` is "NCHW" or "NHWC", `precision` is "float32" or the faster "16bit", `algorithm` forces
     "direct" or "winograd" convolution, and `tune` is seconds to spend timing schedules.
@@ -38,19 +40,25 @@ def compile(
     """
     from layergen.kernel import kernel_for
 
-    request = Request.of(what, shape, weight=weight, bias=bias, **options)
+    request = Request.of(what, shape, typical=typical, weight=weight, bias=bias, **options)
     return cast("Kernel", kernel_for(request, target, threads))  # CUDA's is called in the same way
 
 
 def generate(
-    what: Layer | Source, shape: Any = None, *, threads: int | None = None, target: str = "native", **options: Any
+    what: Layer | Source,
+    shape: Any = None,
+    *,
+    typical: Any = None,
+    threads: int | None = None,
+    target: str = "native",
+    **options: Any,
 ) -> Program:
     """The `.source` and `.plan` that `compile` would use. Works for any target, and only `tune` needs a compiler."""
     from layergen.runtime.threads import resolve_threads
     from layergen.targets import CUDA, host
     from layergen.tuning import choices_for
 
-    request = Request.of(what, shape, **options)
+    request = Request.of(what, shape, typical=typical, **options)
     if target == CUDA:
         from layergen.cuda.program import CudaProgram
 

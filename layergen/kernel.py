@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import prod
@@ -10,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from layergen.common import arguments
+from layergen.common import arguments, notebook
 from layergen.common.signature import Signature
 from layergen.driver.program import Program
 from layergen.driver.request import Request
-from layergen.errors import SpecError
+from layergen.errors import CheckError, SpecError
 from layergen.jit.batches import Batches, differs_in_batch
 from layergen.jit.build import Jit
 from layergen.jit.variants import Variants, spare_bytes
-from layergen.runtime.gradient import Gradient
+from layergen.runtime.gradient import Gradient, OpenGradient
 from layergen.runtime.library import Library
 from layergen.runtime.memory import SPARE_RESULTS, Recent
 from layergen.runtime.runner import Runner, pack
@@ -39,6 +40,8 @@ _unpickled: Recent[Kernel] = Recent(KEPT_UNPICKLED)
 
 class Kernel(Runner):
     """What `lg.compile` returns. Call it on arrays, from any number of threads."""
+
+    _open_gradient: OpenGradient | None = None
 
     def __init__(self, request: Request, target: str = "native", threads: int | None = None) -> None:
         self.request = request
@@ -75,15 +78,16 @@ class Kernel(Runner):
     def check(self, *inputs: Any) -> dict[str, float]:
         """Compares with NumPy, on these inputs or seeded random ones, or raises `CheckError`.
 
+        Random ones come at the typical size and a few others, if sizes are open.
         Returns each output's worst error, as a fraction of the largest value (in a layer: of the channel's).
         """
-        from layergen.checking.check import check
+        from layergen.checking.trials import trial_sizes
 
-        arrays = self._read_inputs(inputs or self.request.random_inputs())
-        shapes = {name: array.shape for name, array in arrays.items()}
-        self._call_for(arrays)  # refuses shapes that do not fit
-        given = self._typed(arrays)
-        return check(replace(self.request, shapes=shapes), self.unchecked(), self._jit, given, made_up=not inputs)
+        if inputs:
+            return self._check(inputs, made_up=False)
+        requests = map(self.request.at, trial_sizes(self.request))
+        errors = [self._check(each.random_inputs(), made_up=True) for each in requests]
+        return {name: max(each[name] for each in errors) for name in self.outputs}
 
     def with_weights(self, weight: Any, bias: Any = None) -> Kernel:
         """The same layer, with the same schedules, and other weights. They are packed; nothing is compiled."""
@@ -95,15 +99,23 @@ class Kernel(Runner):
         kernel._load(self.library, self.signature, self._jit.program(kernel.request).weights())
         return kernel
 
-    def backward(self, dy: Any, indices: Any = None, *, into: Any = None) -> np.ndarray:
-        """A pooling layer's input gradient, added to `into` if that is given. Max pooling needs its `indices`."""
-        if type(dy) is np.ndarray and (gradient := self._gradients.get(dy.shape)):
+    def backward(self, dy: Any, indices: Any = None, *, into: Any = None, shape: Any = None) -> np.ndarray:
+        """A pooling layer's input gradient, added to `into` if that is given. Max pooling needs its `indices`.
+
+        If sizes are open it has this `shape`, or else that of `into`, or else that of this thread's last input.
+        """
+        if type(dy) is np.ndarray and shape is None and (gradient := self._gradients.get(dy.shape)):
             return gradient(dy, indices, into=into)
         if not isinstance(self.request.layer, Pooling):
             raise SpecError(f"backward was called on {self.request.layer or 'a model'}; expected a pooling layer")
+        if self.signature.is_open:
+            self._open_gradient = self._open_gradient or self._build_open_gradient()
+            return self._open_gradient(dy, indices, into, shape, self._latest_shape())
         dy = arguments.real_array("dy", dy)
         if not differs_in_batch(dy.shape, self.signature.outputs[0].shape):
             arguments.require_shape("dy", dy.shape, self.signature.outputs[0].shape)
+        if shape is not None:
+            arguments.require_shape("dx", arguments.shape("shape", shape), (len(dy), *self.request.shapes["x"][1:]))
         gradient = self._gradients.get(dy.shape) or self._gradients.keep(dy.shape, *self._build_gradient(len(dy)))
         return gradient(dy, indices, into=into)
 
@@ -118,9 +130,12 @@ class Kernel(Runner):
 
     def __repr__(self) -> str:
         what, options = self.request.layer or self.request.source, self.request.options
-        shapes = ", ".join(map(str, self.request.shapes.values()))
+        shapes = ", ".join(map(str, self.request.declared_shapes.values()))
         machine = f"{self.target}, threads={self.threads}"
         return f"<Kernel {what!r} on {shapes} {options.layout}, {machine}{options.precision_note}>"
+
+    def _repr_html_(self) -> str:
+        return notebook.paragraph(repr(self)) + self.plan._repr_html_()  # type: ignore[attr-defined]
 
     def _load(self, library: Library, signature: Signature, weights: np.ndarray) -> None:
         """Packs the weights, and starts all that depends on them."""
@@ -128,17 +143,38 @@ class Kernel(Runner):
         self._has_shortcut &= self.request.source.has_weights
         self._token = os.urandom(16)
         self._gradients: Recent[Gradient] = Recent(KEPT_GRADIENTS, spare_bytes(signature))
-        self.other_shapes = Batches(self.request, self._jit, self.forward, self._variants)
+        self.other_shapes = Batches(self.request, self._jit, self.direct, self._variants)
+
+    def _check(self, inputs: Sequence[Any], *, made_up: bool) -> dict[str, float]:
+        from layergen.checking.check import check
+
+        arrays = self._read_inputs(inputs)
+        self._call_for(arrays)  # refuses shapes that do not fit
+        request = replace(self.request, shapes={name: array.shape for name, array in arrays.items()})
+        try:
+            return check(request, self.unchecked(), self._jit, self._typed(arrays), made_up=made_up)
+        except CheckError as failure:
+            if not self.signature.is_open:
+                raise
+            raise CheckError(f"at the shape {' and '.join(map(str, request.shapes.values()))}, {failure}") from None
 
     def _build_gradient(self, batch: int) -> tuple[Gradient, int]:
         """With the bytes that it holds."""
-        layer: Any = self.request.layer
-        indexed = replace(layer, return_indices=True) if hasattr(layer, "return_indices") else layer
-        shapes = {name: (batch, *shape[1:]) for name, shape in self.request.shapes.items()}
-        request = replace(self.request, source=bind(indexed), shapes=shapes)
-        library, signature = self._jit.build(self._jit.program(request, backward=True))
+        library, signature = self._build_backward(batch)
         results = SPARE_RESULTS * 4 * prod(signature.inputs[0].shape)
         return Gradient(library, signature, signature.threads), signature.held_bytes + results
+
+    def _build_open_gradient(self) -> OpenGradient:
+        """One build serves every batch too."""
+        library, signature = self._build_backward(None)
+        return OpenGradient(library, signature, signature, signature.threads)
+
+    def _build_backward(self, batch: int | None) -> tuple[Library, Signature]:
+        layer: Any = self.request.layer
+        indexed = replace(layer, return_indices=True) if hasattr(layer, "return_indices") else layer
+        shape, typical = (batch, *self.request.declared_shapes["x"][1:]), None if batch else self.request.at().shapes
+        request = Request.of(indexed, shape, typical=typical, **vars(self.request.options))
+        return self._jit.build(self._jit.program(request, backward=True))
 
     def _convert_and_run(self, inputs: dict[str, np.ndarray], out: Any) -> Any:
         if not self.request.source.has_weights:

@@ -1,11 +1,47 @@
 """The inputs that `check` tries when it is given none. Normal random data alone would hide faults."""
 
 from collections.abc import Iterator, Sequence
-from math import prod
+from itertools import cycle, islice
+from math import ceil, prod
 
 import numpy as np
 
+from layergen.common.sizes import Condition, OpenAxis, axes_of, is_open
+from layergen.driver.request import Request
+
 SPIKE, OFFSET, TINY = 6e4, 3e4, 1e-33
+SHARES = (0.35, 0.55), (0.03, 0.02), (1.1, 0.3)  # of the typical sizes; open axes take them in turn
+FEW = 4  # a typical size up to this is a batch, and is tried larger
+MOST_STRIDE = 256  # of a whole network, whose sizes may have to be multiples of it
+
+
+def trial_sizes(request: Request) -> list[dict[str, int]]:
+    """Values of the open axes: the typical ones, then a few others that the network takes: uneven, tiny and long."""
+    if not request.is_open:
+        return [{}]
+    graph = request.graph()
+    sizes = {size for node in graph.nodes for tensor in node.outputs for size in tensor.shape if is_open(size)}
+    conditions = [*graph.conditions, *(Condition("a size", size, ">=", 1) for size in sizes)]
+    axes = list(dict.fromkeys(axis for shape in request.shapes.values() for size in shape for axis in axes_of(size)))
+    found = [{axis.name: axis.typical for axis in axes}]
+    for shares in SHARES:
+        wanted = [
+            axis.typical + (shares == SHARES[0]) if axis.typical <= FEW else axis.typical * share
+            for axis, share in zip(axes, cycle(shares))
+        ]
+        fitting = (near for near in _near(axes, wanted) if all(each.holds(near) for each in conditions))
+        found += [near for near in islice(fitting, 1) if near not in found]
+    return found
+
+
+def _near(axes: Sequence[OpenAxis], wanted: Sequence[float]) -> Iterator[dict[str, int]]:
+    """Ever further from what is wanted: each is a whole number of ever longer strides from the typical size."""
+    for stride in range(1, MOST_STRIDE + 1):
+        near = {}
+        for axis, size in zip(axes, wanted):
+            own = 1 if axis.typical <= FEW else stride
+            near[axis.name] = axis.typical + own * ceil((size - axis.typical) / own)
+        yield near
 
 
 def awkward_inputs(ordinary: Sequence[np.ndarray], channel_axis: int) -> Iterator[tuple[str, list[np.ndarray]]]:

@@ -7,6 +7,7 @@ from typing import Any
 from layergen.cli import sources
 from layergen.cli.terminal import print_json
 from layergen.common import text
+from layergen.driver.request import Request
 from layergen.inspection.machine import TYPICAL_WORKING_SETS
 from layergen.inspection.roofline import Benchmark, Speed, benchmark
 from layergen.kernel import Kernel
@@ -19,25 +20,28 @@ def run(options: Namespace) -> None:
     records = []
     for position, (name, request) in enumerate(sources.requests(options).items()):
         result = benchmark(Kernel(request, options.target, options.threads), options.seconds)
-        records.append({"name": name, "shapes": request.shapes, "layout": request.options.layout} | _record(result))
+        shapes = {"shapes": request.declared_shapes} | ({"typical": request.at().shapes} if request.is_open else {})
+        records.append({"name": name, **shapes, "layout": request.options.layout} | _record(result))
         if not options.json:
             print(end="\n" if position else "")
-            print(*_lines(name, result), sep="\n")
+            print(*_lines(name, request, result), sep="\n")
     if options.json:
         print_json(records if sources.is_layer_file(options.source) else records[0])
 
 
-def _lines(name: str, result: Benchmark) -> list[str]:
+def _lines(name: str, request: Request, result: Benchmark) -> list[str]:
     plan, limits = result.plan, result.limits
     rows = [("step", "", "layer", "operation", "output", "time", "part", "GFLOP/s", "GB/s", "of limit", "", "schedule")]
     for number, (step, mark, speed) in enumerate(zip(plan.steps, display.chain_marks(plan), result.steps)):
         identity = str(number), mark, display.label(step), step.schedule.title, display.result(step)
-        rows.append((*identity, *_figures(speed, f"{result.time_share(speed):.1%}"), step.schedule.describe()))
+        rows.append((*identity, *_figures(speed, f"{result.time_share(speed):.1%}"), step.schedule.typical.describe()))
     rows.append(
         ("", "", "whole call", "", "", *_figures(result.total, ""), f"best {text.duration(result.best_seconds)}")
     )
     reads = (f"{limits.read_rate(size) / 1e9:.0f} GB/s from {text.byte_size(size)}" for size in TYPICAL_WORKING_SETS)
     notes = display.chain_notes(plan)
+    if request.is_open:
+        notes.append(f"Timed at the typical size, {' and '.join(map(text.shape_text, request.at().shapes.values()))}.")
     if any(speed.share_of_limit > 1 and speed.bound == "compute" for speed in result.steps):
         notes.append("FLOPs are counted by each layer's definition, so an algorithm that needs fewer can pass 100%.")
     return [
@@ -62,11 +66,11 @@ def _record(result: Benchmark) -> dict[str, Any]:
         {
             "layer": step.label,
             "operation": step.schedule.title,
-            "output_shape": step.outputs[0].view.shape,
+            "output_shape": step.outputs[0].view.typical.shape,
             "stage": stage_number,
             "band_rows": stage.turn_rows or None,
             "precision": step.schedule.precision,
-            "description": step.schedule.describe(),
+            "description": step.schedule.typical.describe(),
             "schedule": choice_of(step.schedule),
             "estimated_cycles": round(cost(step.schedule)),
             "estimated_kernel_cycles": round(step.schedule.cycles),

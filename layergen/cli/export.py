@@ -13,10 +13,11 @@ from layergen.exporting.manifest import SUFFIX, read_manifest
 def run(options: Namespace) -> None:
     requests = sources.requests(options)
     request = next(iter(requests.values()))
-    if sources.is_layer_file(options.source) and not (options.layer or options.shape):
+    if sources.is_layer_file(options.source) and not (options.layer or options.shape or options.typical):
         what, shape, settings = options.source, None, compile_options(options)
     else:
-        what, shape, settings = request.source, request.shapes, vars(request.options)
+        what, shape = request.source, request.declared_shapes
+        settings = vars(request.options) | {"typical": request.at().shapes}
     written_out = sources.kind(options.source) == "layer"
     stem = type(request.layer).__name__.lower() if written_out else Path(options.source).stem
     name = sources.c_name(options.layer or stem) if options.name is None else options.name

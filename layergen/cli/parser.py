@@ -81,14 +81,18 @@ def _run(commands: Any) -> None:
 
 def _detect(commands: Any) -> None:
     examples = "yolo.cfg dog.jpg --names coco.names --output boxes.png", "yolo.cfg photos/*.jpg --json"
-    command = _command(commands, "detect", "find objects in photos with a Darknet detector", examples)
-    command.add_argument("model", metavar="MODEL", type=Path, help="a Darknet .cfg")
+    command = _command(commands, "detect", "find objects in photos with a YOLO detector", examples)
+    command.add_argument(
+        "model", metavar="MODEL", type=Path, help="a Darknet .cfg, an ncnn .param or folder, or an Ultralytics .onnx"
+    )
     command.add_argument("photos", metavar="PHOTO", type=Path, nargs="+", help="the network is compiled once for all")
-    command.add_argument("--weights", metavar="FILE", type=Path, help="default: the .weights beside the .cfg")
+    command.add_argument("--weights", metavar="FILE", type=Path, help="default: the file beside the .cfg or .param")
     command.add_argument("--names", metavar="FILE", type=Path, help="class names, one to a line")
-    command.add_argument("--size", metavar="H[,W]", type=sizes, help="the network's input (default: the .cfg's)")
-    command.add_argument("--threshold", metavar="T", type=float, default=0.25, help="least score (default: 0.25)")
-    command.add_argument("--nms", metavar="T", type=float, default=0.45, help="most overlap in a class (default: 0.45)")
+    command.add_argument("--size", metavar="H[,W]", type=sizes, help="the network's input (default: the model's)")
+    command.add_argument("--threshold", metavar="T", type=float, help="least score (default: 0.25)")
+    command.add_argument(
+        "--nms", metavar="T", type=float, help="most overlap in a class (default: 0.45; Ultralytics: 0.7)"
+    )
     _add_output(command, "PATH", "draw the boxes: a picture for one photo, or a folder for any number", required=False)
     command.add_argument("--json", action="store_true", help="print JSON")
     command.add_argument("--calibrate", metavar="SAMPLES", type=Path, help=CALIBRATE_HELP)
@@ -143,8 +147,10 @@ def _add_source(command: Parser, *, exporting: bool = False) -> None:
         metavar="N,C,H,W",
         type=named_shape,
         action="append",
-        help="the input's, in the layout's order; with several inputs, NAME=N,C,H,W for each",
+        help="the input's, in the layout's order, with _ for any size; with several inputs, NAME=N,C,H,W for each",
     )
+    help = "the shape to choose schedules for, and to time, where sizes are open"
+    add("--typical", metavar="N,C,H,W", type=named_shape, action="append", help=help)
     add("--weights", metavar="FILE", type=Path, help="a model's; or a layer's .npy, or .npz of weight and bias")
     add("--bias", metavar="FILE", type=Path, help="a layer's, as .npy")
     add(
@@ -188,17 +194,17 @@ def _add_seconds(command: Parser) -> None:
     command.add_argument("--seconds", metavar="S", type=seconds, default=0.5, help=help)
 
 
-def sizes(text: str) -> tuple[int, ...]:
+def sizes(text: str, size: str = "[0-9]{1,18}") -> tuple[Any, ...]:
     """Reads 1,3,224,224 or 1x3x224x224, with or without brackets and spaces."""
     parts = re.split(r"\s*[,xX]\s*|\s+", text.strip().strip("()[]").strip(" ,"))
-    if not all(re.fullmatch(r"[0-9]{1,18}", part) for part in parts):
+    if not all(re.fullmatch(size, part) for part in parts):
         raise argparse.ArgumentTypeError(f"{text!r} is not a list of sizes, such as 1,3,224,224")
-    return tuple(map(int, parts))
+    return tuple(int(part) if part.isdecimal() else None for part in parts)
 
 
-def named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+def named_shape(text: str) -> tuple[str, tuple[int | None, ...]]:
     name, _, shape = text.rpartition("=")
-    return name, sizes(shape)
+    return name, sizes(shape, "[0-9]{1,18}|_|None")
 
 
 def seconds(text: str) -> float:

@@ -47,7 +47,7 @@ def _code(program: Program, steps: list[Step] | None, assembly: bool) -> str:
         return code.assembly(program, steps)
     if steps is None:
         return program.source
-    sections = code.sections(program.plan)
+    sections = code.sections(program)
     return "\n".join(dict.fromkeys(sections[step].text for step in steps))
 
 

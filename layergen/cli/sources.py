@@ -7,7 +7,6 @@ import sys
 import tomllib
 from argparse import Namespace
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from layergen.cli.parser import compile_options
 from layergen.common import arguments
 from layergen.common.limits import MAX_TOML_BYTES
 from layergen.common.options import Options
+from layergen.common.signature import Port
 from layergen.driver.layer_file import read_layers
 from layergen.driver.request import Request, as_source
 from layergen.errors import ModelError, SpecError
@@ -37,7 +37,7 @@ SOURCE_OPTIONS = {
 def kind(source: str) -> str:
     """One of the keys of `SOURCE_OPTIONS`."""
     suffix = Path(source).suffix.lower()
-    if suffix in FORMATS:
+    if suffix in FORMATS or os.path.isdir(source):
         return "model"
     if suffix == ".toml":
         return "file of layers"
@@ -63,7 +63,7 @@ def requests_with_inputs(options: Namespace) -> dict[str, tuple[Request, list[np
     _refuse_misplaced(options)
     if is_layer_file(options.source):
         tables = _tables(options)
-        if getattr(options, "input", None) or options.shape:
+        if getattr(options, "input", None) or options.shape or options.typical:
             only(tables)
         return {name: _shaped(table, options) for name, table in tables.items()}
     if kind(options.source) == "model":
@@ -72,10 +72,10 @@ def requests_with_inputs(options: Namespace) -> dict[str, tuple[Request, list[np
     else:
         layer = parse_layer(options.source)
         name, source = repr(layer), as_source(layer, **_layer_arrays(options.weights, options.bias))
-    shapes, inputs = _shapes_and_inputs(source, options)
+    shapes, typical, inputs = _shapes_and_inputs(source, options)
     if not shapes and None in source.declared_shapes().values():
         raise SpecError("--shape is missing; expected the input's shape, batch first, such as --shape 1,3,224,224")
-    return {name: (Request.of(source, shapes, **compile_options(options)), inputs)}
+    return {name: (Request.of(source, shapes, typical=typical, **compile_options(options)), inputs)}
 
 
 def calibrated(model: Model, options: Namespace) -> Model:
@@ -135,26 +135,32 @@ def _tables(options: Namespace) -> dict[str, Request]:
 
 
 def _shaped(table: Request, options: Namespace) -> tuple[Request, list[np.ndarray]]:
-    shapes, inputs = _shapes_and_inputs(table.source, options)
-    return replace(table, shapes=Request.of(table.source, shapes).shapes) if shapes else table, inputs
+    shapes, typical, inputs = _shapes_and_inputs(table.source, options)
+    if shapes or typical:
+        table = Request.of(table.source, shapes or table.declared_shapes, typical=typical, **vars(table.options))
+    return table, inputs
 
 
-def _shapes_and_inputs(source: Source, options: Namespace) -> tuple[dict[str, Any], list[np.ndarray]]:
+def _shapes_and_inputs(source: Source, options: Namespace) -> tuple[dict[str, Any], dict[str, Any], list[np.ndarray]]:
+    """--shape and --typical by name, and --input, whose shapes stand in for either."""
     names = list(source.declared_shapes())
-    shapes = _named_shapes(options.shape or [], names)
+    shapes, typical = (_named_shapes(flag, getattr(options, flag) or [], names) for flag in ("shape", "typical"))
     inputs = arrays.read_inputs(options.input, names) if getattr(options, "input", None) else {}
     for name, array in inputs.items():
-        arguments.require_shape(f"the input {name!r}", array.shape, shapes.setdefault(name, array.shape))
-    return shapes, list(inputs.values())
+        if not Port(name, shapes.setdefault(name, array.shape)).takes(array.shape):
+            arguments.require_shape(f"the input {name!r}", array.shape, shapes[name])
+        if None in shapes[name]:
+            typical.setdefault(name, array.shape)
+    return shapes, typical, list(inputs.values())
 
 
-def _named_shapes(given: list[tuple[str, Any]], names: Collection[str]) -> dict[str, Any]:
+def _named_shapes(flag: str, given: list[tuple[str, Any]], names: Collection[str]) -> dict[str, Any]:
     """Shapes without a name go to the inputs in order."""
     unnamed = [shape for name, shape in given if not name]
-    shapes = {arguments.choice("the name in --shape", name, names): shape for name, shape in given if name}
+    shapes = {arguments.choice(f"the name in --{flag}", name, names): shape for name, shape in given if name}
     rest = [name for name in names if name not in shapes]
     if unnamed and len(unnamed) != len(rest):
-        raise SpecError(f"--shape gave {len(given)} shapes; expected one for each of {', '.join(map(repr, names))}")
+        raise SpecError(f"--{flag} gave {len(given)} shapes; expected one for each of {', '.join(map(repr, names))}")
     return shapes | dict(zip(rest, unnamed))
 
 

@@ -47,6 +47,16 @@ def choice(name: str, value: Any, allowed: Collection[str]) -> str:
     return str(value)
 
 
+def shape(name: str, sizes: Any, *, may_be_open: bool = False) -> tuple[Any, ...]:
+    """None stands for an open size."""
+    sizes = sizes.tolist() if isinstance(sizes, np.ndarray) and sizes.ndim == 1 else sizes
+    if not isinstance(sizes, tuple | list):
+        raise refusal(name, sizes, "a tuple of sizes, batch first")
+    return tuple(
+        None if size is None and may_be_open else integer(f"{name}[{axis}]", size) for axis, size in enumerate(sizes)
+    )
+
+
 def real_array(name: str, value: Any) -> np.ndarray:
     """Any real-valued array-like as an array, sharing its memory where it can."""
     try:

@@ -1,6 +1,7 @@
 """Shapes, and the order of their axes in each layout. Graphs are NCHW; only 4-D tensors have another layout."""
 
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 Shape = tuple[int, ...]
@@ -18,6 +19,15 @@ def from_nchw(rank: int, layout: str) -> tuple[int, ...]:
 
 def to_nchw(rank: int, layout: str) -> tuple[int, ...]:
     return tuple(map(from_nchw(rank, layout).index, range(rank)))
+
+
+def as_declared(shape: Shape) -> tuple[Any, ...]:
+    """With None for each open size, as the caller writes it."""
+    return tuple(size if isinstance(size, Integral) else None for size in shape)
+
+
+def in_nchw(shape: Sequence[Any], layout: str) -> tuple[Any, ...]:
+    return tuple(shape[axis] for axis in to_nchw(len(shape), layout))
 
 
 def in_layout(shape: Sequence[Any], layout: str) -> tuple[Any, ...]:

@@ -12,15 +12,20 @@ ACCOUNT_BYTES = 64  # a workspace starts with what templates/program/team.c.j2 k
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output, shaped as the caller sees it."""
+    """An input or output, shaped as the caller sees it. In a signature an open size is None."""
 
     name: str
     shape: Shape
     dtype: DType = DType.FLOAT32
 
+    def takes(self, shape: Shape) -> bool:
+        return len(shape) == len(self.shape) and all(own in (size, None) for own, size in zip(self.shape, shape))
+
 
 @dataclass(frozen=True)
 class Signature:
+    """With open sizes, the arena and the scratch are those of the typical size."""
+
     name: str
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
@@ -40,6 +45,10 @@ class Signature:
             for side in ("inputs", "outputs")
         }
         return Signature(**fields | ports)
+
+    @property
+    def is_open(self) -> bool:
+        return any(None in port.shape for port in self.inputs)
 
     @property
     def held_bytes(self) -> int:

@@ -25,8 +25,8 @@ class CudaProgram:
     def __init__(self, request: Request, name: str = "kernel", *, backward: bool = False) -> None:
         if not isinstance(request.layer, Pooling):
             raise SpecError(f"the target 'cuda' was given {request.layer or 'a model'}; expected a pooling layer")
-        if not all(isinstance(size, int) for size in request.shapes["x"]):
-            raise arguments.refusal("shape", request.shapes["x"], "fixed sizes for the target 'cuda'")
+        if request.is_open:
+            raise arguments.refusal("shape", request.declared_shapes["x"], "fixed sizes for the target 'cuda'")
         if request.options.algorithm not in (None, "direct"):
             raise arguments.refusal("algorithm", request.options.algorithm, "None or 'direct' for pooling")
         self.request, self.name, self.graph = request, name, request.graph()

@@ -16,9 +16,10 @@ from layergen.errors import ModelError, SpecError
 from layergen.formats.files import read_text
 from layergen.formats.layer_text import parse_layer
 
+OPEN = "_"  # TOML has no None
 REQUIRED_KEYS = ("layer", "shape")
 OPTION_KEYS = tuple(option.name for option in fields(Options) if option.compare)
-KEYS = (*REQUIRED_KEYS, *OPTION_KEYS, "weight", "bias")
+KEYS = (*REQUIRED_KEYS, "typical", *OPTION_KEYS, "weight", "bias")
 
 
 def read_layers(path: str | PathLike[str], **options: Any) -> dict[str, Request]:
@@ -51,9 +52,11 @@ def _request(table: dict[str, Any], folder: Path, options: dict[str, Any]) -> Re
     for key in REQUIRED_KEYS:
         if key not in table:
             raise SpecError(f"{key} is missing; expected both {' and '.join(REQUIRED_KEYS)}")
+    shape = table["shape"]
     request = Request.of(
         parse_layer(table["layer"]),
-        table["shape"],
+        [None if size == OPEN else size for size in shape] if isinstance(shape, list) else shape,
+        typical=table.get("typical"),
         weight=_array("weight", table.get("weight"), folder),
         bias=_array("bias", table.get("bias"), folder),
         **options | {key: table[key] for key in OPTION_KEYS if key in table},

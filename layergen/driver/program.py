@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from layergen.common import notebook
 from layergen.common.dtypes import DType
 from layergen.common.options import Options
-from layergen.common.shapes import in_layout
+from layergen.common.shapes import as_declared, in_layout
 from layergen.common.signature import ACCOUNT_BYTES, ALIGNMENT, Port, Signature
+from layergen.common.sizes import is_open
 from layergen.driver.backend import Backend, backend_of
 from layergen.errors import SpecError
 from layergen.graph import Graph, Tensor
@@ -63,6 +65,10 @@ class Program:
         return self.graphs["run"]
 
     @property
+    def is_open(self) -> bool:
+        return any(is_open(*tensor.shape) for tensor in self.graph.inputs.values())
+
+    @property
     def backend(self) -> Backend:
         return backend_of(self.targets[0])
 
@@ -91,6 +97,9 @@ class Program:
         targets = ", ".join(target.name for target in self.targets)
         return f"<Program {self.name!r} for {targets}{self.options.precision_note}: see .source and .plan>"
 
+    def _repr_html_(self) -> str:
+        return notebook.paragraph(repr(self)) + self.plan._repr_html_()  # type: ignore[attr-defined]
+
     def weights(self) -> np.ndarray:
         """The bytes that NAME_pack takes."""
         weights = np.zeros(self.graph.weight_bytes, np.uint8)
@@ -110,7 +119,7 @@ class Program:
             packed_bytes=packed_bytes and packed_bytes + ALIGNMENT,
             arena_bytes=max(plan.arena_bytes for plan in plans) + ACCOUNT_BYTES + ALIGNMENT,
             scratch_bytes=max(plan.scratch_bytes for plan in plans),
-            threads=self.plan.threads,
+            threads=self.threads if self.is_open else self.plan.threads,  # NAME_measure caps them for each size
         )
 
     @cached_property
@@ -130,7 +139,7 @@ class Program:
         from layergen.codegen.files import join_files
 
         (target,) = self.targets
-        return join_files(self.files, [f"{self.name}_{target.name}.c", f"{self.name}.c"])
+        return notebook.CSource(join_files(self.files, [f"{self.name}_{target.name}.c", f"{self.name}.c"]))
 
     @property
     def backward_signature(self) -> Signature | None:
@@ -141,4 +150,5 @@ class Program:
         return replace(self.signature, outputs=self._ports(reads))
 
     def _ports(self, tensors: dict[str, Tensor]) -> tuple[Port, ...]:
-        return tuple(Port(name, in_layout(t.shape, self.options.layout), t.dtype) for name, t in tensors.items())
+        layout = self.options.layout
+        return tuple(Port(name, as_declared(in_layout(t.shape, layout)), t.dtype) for name, t in tensors.items())

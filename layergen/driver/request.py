@@ -11,10 +11,11 @@ import numpy as np
 from layergen.common import arguments
 from layergen.common.dtypes import DType
 from layergen.common.options import Options
-from layergen.common.shapes import CHANNELS_LAST, Frames, Shape, from_nchw, in_layout, to_nchw
+from layergen.common.shapes import CHANNELS_LAST, Frames, Shape, as_declared, from_nchw, in_nchw, to_nchw
+from layergen.common.sizes import is_open, settled
+from layergen.driver.input_shapes import input_shapes
 from layergen.errors import SpecError
 from layergen.graph import Graph, Node, Source, Tensor
-from layergen.graph.source import DeclaredShape
 from layergen.ops import Transpose
 from layergen.specs import BoundLayer, Layer, bind
 
@@ -25,18 +26,42 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Request:
-    """Says nothing of the machine, so it can be pickled and built elsewhere. `shapes` are in the layout's order."""
+    """Says nothing of the machine, so it can be pickled and built elsewhere.
+
+    `shapes` are in the layout's order, and may have open sizes.
+    """
 
     source: Source
     shapes: dict[str, Shape]
     options: Options
 
     @staticmethod
-    def of(what: Layer | Source, shape: Any = None, *, weight: Any = None, bias: Any = None, **options: Any) -> Request:
+    def of(
+        what: Layer | Source,
+        shape: Any = None,
+        *,
+        typical: Any = None,
+        weight: Any = None,
+        bias: Any = None,
+        **options: Any,
+    ) -> Request:
         """From the arguments of `lg.compile`. Raises `SpecError` for a bad one."""
         source = as_source(what, weight, bias)
         checked = Options(**{"precision": source.precision, **options})
-        return Request(source, _input_shapes(source, shape, checked.layout), checked)
+        return Request(source, input_shapes(source, shape, typical, checked.layout), checked)
+
+    @property
+    def is_open(self) -> bool:
+        return any(is_open(*shape) for shape in self.shapes.values())
+
+    @property
+    def declared_shapes(self) -> dict[str, tuple[Any, ...]]:
+        """As `shape=` takes them."""
+        return {name: as_declared(shape) for name, shape in self.shapes.items()}
+
+    def at(self, axes: Mapping[str, int] | None = None) -> Request:
+        """Fixed at these sizes of its open axes, or else at their typical ones."""
+        return replace(self, shapes={name: settled(shape, axes) for name, shape in self.shapes.items()})
 
     @property
     def layer(self) -> Layer | None:
@@ -47,11 +72,11 @@ class Request:
         """The graph as written, unoptimised. Its images are NCHW."""
         layout, declared = self.options.layout, self.source.declared_shapes()
         frames = [name for name in self.shapes if layout == "NHWC" and isinstance(declared[name], Frames)]
-        shapes = {name: shape if name in frames else _in_nchw(shape, layout) for name, shape in self.shapes.items()}
+        shapes = {name: shape if name in frames else in_nchw(shape, layout) for name, shape in self.shapes.items()}
         graph = self.source.graph(shapes)
         for name in frames:  # like any other input, it is to be the NCHW view of what the caller gives
             frame = graph.inputs[name]
-            image = Tensor(_in_nchw(frame.shape, layout), frame.dtype)
+            image = Tensor(in_nchw(frame.shape, layout), frame.dtype)
             nodes = Node(Transpose(CHANNELS_LAST), (image,), (frame,), name), *graph.nodes
             graph = replace(graph, inputs=graph.inputs | {name: image}, nodes=nodes)
         return graph
@@ -71,7 +96,7 @@ class Request:
         return [np.asarray(y.transpose(from_nchw(y.ndim, self.options.layout)), order="C") for y in results]
 
     def random_inputs(self) -> list[np.ndarray]:
-        """Seeded inputs: normal for a layer, and in 0..1, like pixels, for a model. Integers suit their type."""
+        """Seeded, of the typical size: normal for a layer, in 0..1 like pixels for a model, or as suits a type."""
         random = np.random.default_rng(1)
         draw = random.random if self.layer is None else random.standard_normal
         dtypes = self.source.input_dtypes()
@@ -80,7 +105,7 @@ class Request:
             drawn = random.choice(dtype.trial_values, shape) if dtype.whole else draw(shape, np.float32)
             return np.asarray(drawn, dtype.value)
 
-        return [values(shape, dtypes[name]) for name, shape in self.shapes.items()]
+        return [values(shape, dtypes[name]) for name, shape in self.at().shapes.items()]
 
 
 def as_source(what: Layer | Source, weight: Any = None, bias: Any = None) -> Source:
@@ -93,41 +118,3 @@ def as_source(what: Layer | Source, weight: Any = None, bias: Any = None) -> Sou
     if weight is not None or bias is not None:
         raise SpecError("weight or bias was given with a model; expected neither, since a model has its own")
     return what
-
-
-def _in_nchw(shape: Shape, layout: str) -> Shape:
-    return tuple(shape[axis] for axis in to_nchw(len(shape), layout))
-
-
-def _input_shapes(source: Source, shape: Any, layout: str) -> dict[str, Shape]:
-    declared = source.declared_shapes()
-    if shape is None:
-        given = {}
-    elif isinstance(shape, Mapping):
-        given = {arguments.choice("a key of shape", name, declared): sizes for name, sizes in shape.items()}
-    elif len(declared) == 1:
-        given = dict.fromkeys(declared, shape)
-    else:
-        raise arguments.refusal("shape", shape, f"a dict of shapes for the inputs {', '.join(map(repr, declared))}")
-    return {
-        name: _given_shape(given[name]) if name in given else _default_shape(name, known, layout)
-        for name, known in declared.items()
-    }
-
-
-def _given_shape(sizes: Any) -> Shape:
-    sizes = sizes.tolist() if isinstance(sizes, np.ndarray) and sizes.ndim == 1 else sizes
-    if not isinstance(sizes, tuple | list):
-        raise arguments.refusal("shape", sizes, "a tuple of sizes, batch first")
-    return tuple(arguments.integer(f"shape[{axis}]", size) for axis, size in enumerate(sizes))
-
-
-def _default_shape(name: str, declared: DeclaredShape, layout: str) -> Shape:
-    if declared is None:
-        raise SpecError(f"shape is missing; expected the shape of the input {name!r}, batch first")
-    sizes = tuple(1 if size is None and axis == 0 else size for axis, size in enumerate(declared))
-    shape: tuple[Any, ...] = sizes if isinstance(declared, Frames) else in_layout(sizes, layout)
-    if None in shape:
-        shown = ", ".join("?" if size is None else str(size) for size in shape)
-        raise SpecError(f"shape is missing; expected one, since the input {name!r} has open sizes: ({shown})")
-    return shape

@@ -10,6 +10,7 @@ from layergen.errors import SpecError
 from layergen.exporting.detector import describe_detector
 from layergen.exporting.manifest import Content, Record, digest
 from layergen.planning.plan import FLOPS_PER_THREAD
+from layergen.runtime.threads import MAX_THREADS
 from layergen.specs import BoundLayer, Pooling
 from layergen.targets import Target
 from layergen.tuning import choices_for
@@ -53,11 +54,12 @@ class CModule:
 
     def record(self) -> Record:
         layer, plan = self.request.layer, self.program.plan
+        useful = max(plan.threads, plan.flops // FLOPS_PER_THREAD)
         return Record(
             self.program.signature,
             self.weights_file,
             parameters=layer.parameter_shapes() if layer and self.api.separate_weights else {},
             backward=self.program.backward_signature,
-            useful_threads=max(plan.threads, plan.flops // FLOPS_PER_THREAD),
+            useful_threads=MAX_THREADS if self.program.is_open else useful,  # NAME_measure knows better
             precision=self.request.options.precision,
         )

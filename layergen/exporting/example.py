@@ -1,6 +1,6 @@
 """An export's example: a program that checks the C against results recorded from NumPy, and times it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from math import gcd, prod
@@ -8,9 +8,12 @@ from math import gcd, prod
 import numpy as np
 
 from layergen.checking.check import expected_of
+from layergen.checking.rounding import is_quantised
+from layergen.checking.trials import trial_sizes
 from layergen.codegen.environment import render
 from layergen.common.dtypes import DType
 from layergen.common.signature import Port, Signature
+from layergen.common.sizes import settled
 from layergen.driver.request import Request
 from layergen.exporting.c_module import CModule
 from layergen.exporting.manifest import Content
@@ -33,17 +36,24 @@ MOST_FLOPS = 10**12
 class Recording:
     """Every `stride`th value of an output."""
 
+    shape: Shape
     values: np.ndarray
     stride: int
     allowed_error: float  # the most for any value
 
 
+@dataclass(frozen=True)
+class Trial:
+    """One size that the example runs: its inputs' shapes, its FLOPs, and its outputs unless that is too much work."""
+
+    shapes: list[Shape]
+    flops: int
+    outputs: list[Recording]
+
+
 def example_files(name: str, modules: Sequence[CModule], exported: Iterable[str]) -> dict[str, Content]:
-    recordings = {
-        module.name: record(module.request, module.program.signature)
-        for module in modules
-        if affordable(module.program.graph)
-    }
+    trials = {module.name: _trials(module) for module in modules}
+    recordings = {key: outputs for key, own in trials.items() if (outputs := [y for each in own for y in each.outputs])}
     files = {
         f"{kernel}.expected": b"".join(output.values.tobytes() for output in outputs)
         for kernel, outputs in recordings.items()
@@ -51,6 +61,7 @@ def example_files(name: str, modules: Sequence[CModule], exported: Iterable[str]
     values = {
         "name": name,
         "modules": modules,
+        "trials": trials,
         "recordings": recordings,
         "scramblers": SCRAMBLERS,
         "made_up_bits": _made_up_bits,
@@ -62,6 +73,17 @@ def example_files(name: str, modules: Sequence[CModule], exported: Iterable[str]
     return {**files, **{path: text.encode() for path, text in texts.items()}}
 
 
+def _trials(module: CModule) -> list[Trial]:
+    graph, signature = module.program.graph, module.program.signature
+    sizes = trial_sizes(module.request)
+    recorded = [axes for axes in sizes if affordable(graph, axes)]
+    trials = []
+    for axes in recorded or sizes[:1]:
+        request, flops = module.request.at(axes), settled(sum(node.flops for node in graph.nodes), axes)
+        trials.append(Trial(list(request.shapes.values()), flops, record(request, signature) if recorded else []))
+    return trials
+
+
 def noise(shape: Shape, seed: int) -> np.ndarray:
     """Values from 0 to 1, the same as the example's."""
     bits = np.arange(prod(shape), dtype=np.uint32) + np.uint32(seed << 24 & 0xFFFFFFFF)
@@ -71,10 +93,11 @@ def noise(shape: Shape, seed: int) -> np.ndarray:
     return ((bits >> 8).astype(np.float32) / 2**24).reshape(shape)
 
 
-def affordable(graph: Graph) -> bool:
+def affordable(graph: Graph, axes: Mapping[str, int] | None = None) -> bool:
     """Whether NumPy can work out the results. If not, the example only times the C, and says so."""
-    sizes = [tensor.size for node in graph.nodes for tensor in (*node.inputs, *node.outputs)]
-    return max(sizes, default=0) <= MOST_ELEMENTS and sum(node.flops for node in graph.nodes) <= MOST_FLOPS
+    sizes = settled(tuple(tensor.size for node in graph.nodes for tensor in (*node.inputs, *node.outputs)), axes)
+    flops = settled(sum(node.flops for node in graph.nodes), axes)
+    return max(sizes, default=0) <= MOST_ELEMENTS and flops <= MOST_FLOPS
 
 
 def _input(port: Port, seed: int) -> np.ndarray:
@@ -93,15 +116,16 @@ def _made_up_bits(dtype: DType) -> range:
 
 def record(request: Request, signature: Signature) -> list[Recording]:
     request = _with_weights(request)
-    inputs = [_input(port, seed) for seed, port in enumerate(signature.inputs)]
+    inputs = [_input(replace(p, shape=request.shapes[p.name]), seed) for seed, p in enumerate(signature.inputs)]
     recordings = []
     for port, expected in zip(signature.outputs, expected_of(request, inputs)):
         result, allowed = expected.value, largest(expected.allowed()).item()
         # A stride that shares no factor with the size visits every channel and column.
         stride = next(stride for stride in count(-(-result.size // MOST_RECORDED)) if gcd(stride, result.size) == 1)
+        exact = port.dtype == DType.INT32 and not (allowed or (signature.is_open and is_quantised(request.graph())))
         with np.errstate(over="ignore"):
-            values = result.reshape(-1)[::stride].astype("<i4" if port.dtype == DType.INT32 and not allowed else "<f4")
-        recordings.append(Recording(values, stride, allowed))
+            values = result.reshape(-1)[::stride].astype("<i4" if exact else "<f4")
+        recordings.append(Recording(result.shape, values, stride, allowed))
     return recordings
 
 

@@ -33,6 +33,7 @@ def export(
     shape: Any = None,
     *,
     name: str,
+    typical: Any = None,
     weight: Any = None,
     bias: Any = None,
     targets: Sequence[str] | str | None = None,
@@ -47,7 +48,7 @@ def export(
     `targets` defaults to all of this machine's architecture, and portable; the C picks among them when it runs.
     `backward` adds pooling's backward pass, `embed_weights` links the weights in, and `build` adds a library for
     `load_export`. The C runs on any number of threads; `threads` is the number that it is scheduled for.
-    `options` are those of `compile`.
+    `shape`, `typical` and `options` are those of `compile`.
     """
     folder, name = as_folder(folder), _c_name("name", name)
     for_cuda = _names_cuda(targets)
@@ -55,11 +56,13 @@ def export(
     backward, embed_weights = arguments.flag("backward", backward), arguments.flag("embed_weights", embed_weights)
     compiler = find_compiler() if arguments.flag("build", build) and not for_cuda else None
     if isinstance(what, str | PathLike):
-        if any(value is not None for value in (shape, weight, bias)):
-            raise SpecError("shape, weight or bias was given with a file of layers; expected them in its tables")
+        if any(value is not None for value in (shape, typical, weight, bias)):
+            raise SpecError(
+                "shape, typical, weight or bias was given with a file of layers; expected them in its tables"
+            )
         requests = _read_library(Path(what), name, **options)
     else:
-        requests = {name: Request.of(what, shape, weight=weight, bias=bias, **options)}
+        requests = {name: Request.of(what, shape, typical=typical, weight=weight, bias=bias, **options)}
     if backward and not any(isinstance(request.layer, Pooling) for request in requests.values()):
         raise SpecError("backward is True; expected False, since only a pooling layer has a backward pass")
     if embed_weights and not any(request.source.has_weights for request in requests.values()):

@@ -13,7 +13,7 @@ from layergen.common import arguments
 from layergen.common.options import Options
 from layergen.errors import ModelError, SpecError
 from layergen.exporting.manifest import SUFFIX, Manifest, Record, digest, manifest_paths, read_manifest
-from layergen.runtime.gradient import Gradient
+from layergen.runtime.gradient import Gradient, OpenGradient
 from layergen.runtime.library import load_library
 from layergen.runtime.runner import Runner, pack
 from layergen.runtime.threads import resolve_threads
@@ -47,7 +47,7 @@ def as_folder(folder: Any) -> Path:
 
 
 class ExportedKernel(Runner):
-    """Is called as a compiled kernel is, on exactly the shapes that it was exported for."""
+    """Is called as a compiled kernel is, on just the shapes that it was exported for, which may be open."""
 
     def __init__(self, image: bytes, record: Record, weights: list[Any], threads: int | None) -> None:
         self._image, self._record, self._weights, self._asked_threads = image, record, weights, threads
@@ -76,14 +76,20 @@ class ExportedKernel(Runner):
             arrays[position] = arguments.float32(array, copy=True)
         return ExportedKernel(self._image, self._record, arrays, self._asked_threads)
 
-    def backward(self, dy: Any, indices: Any = None, *, into: Any = None) -> np.ndarray:
-        """A pooling layer's input gradient, added to `into` if that is given. Max pooling needs its `indices`."""
+    def backward(self, dy: Any, indices: Any = None, *, into: Any = None, shape: Any = None) -> np.ndarray:
+        """As a compiled kernel's."""
+        if isinstance(self._gradient, OpenGradient):
+            return self._gradient(dy, indices, into, shape, self._latest_shape())
+        if shape is not None:
+            arguments.require_shape("dx", arguments.shape("shape", shape), self.signature.inputs[0].shape)
         return self._gradient(dy, indices, into=into)
 
     @cached_property
-    def _gradient(self) -> Gradient:
+    def _gradient(self) -> Gradient | OpenGradient:
         if self._record.backward is None:
             raise SpecError("this export has no backward pass; expected a pooling layer exported with backward=True")
+        if self.signature.is_open:
+            return OpenGradient(self.library, self.signature, self._record.backward, self.threads)
         return Gradient(self.library, self._record.backward, self.threads)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ from layergen.errors import ModelError
 from layergen.formats.files import read_text
 from layergen.ops import Shape
 
-FORMAT_VERSIONS = (1, 2)  # the second adds types of inputs and outputs, and CUDA; the first must always be read
+FORMAT_VERSIONS = (1, 2, 3)  # 2 adds types of inputs and outputs, and CUDA; 3 adds open sizes. All must be read
 SUFFIX = ".layergen.json"
 MAX_BYTES = 2**24
 OWN_PATH = re.compile(r"(example[-\w]*/)?\w[.\w]*", re.ASCII)
@@ -48,6 +48,8 @@ class Manifest:
     def version(self) -> int:
         """The oldest whose readers can call these kernels."""
         signatures = [record.signature for record in self.kernels.values()]
+        if any(signature.is_open for signature in signatures):
+            return FORMAT_VERSIONS[2]
         typed = any(port.dtype != DType.FLOAT32 for each in signatures for port in each.inputs)
         typed |= any(port.dtype not in (DType.FLOAT32, DType.INT32) for each in signatures for port in each.outputs)
         return FORMAT_VERSIONS[typed or self.for_cuda]

@@ -9,7 +9,6 @@ from shutil import which
 from layergen.codegen.steps import Section, render_sections
 from layergen.driver.program import Program
 from layergen.errors import BuildError
-from layergen.planning.plan import Plan
 from layergen.planning.steps import Step
 from layergen.targets import host
 from layergen.toolchain.compiler import build_folder, find_compiler
@@ -18,9 +17,11 @@ from layergen.toolchain.compiler import build_folder, find_compiler
 FUNCTION = re.compile(r"^_?([A-Za-z]\w*)[.\w]*:.*?(?=^\s*\.size\b|End function|\Z)", re.MULTILINE | re.DOTALL)
 
 
-def sections(plan: Plan) -> dict[Step, Section]:
+def sections(program: Program) -> dict[Step, Section]:
     """Steps with the same schedule share their C."""
-    by_schedule = render_sections([plan])
+    _ = program.files  # open sizes then have the places in their table that they have there
+    with program.interface.table.in_use():
+        by_schedule = render_sections([plan := program.plan])
     return {step: by_schedule[step.schedule] for step in plan.steps}
 
 
@@ -39,7 +40,7 @@ def assembly(program: Program, steps: Sequence[Step] | None = None) -> str:
         listing = (folder / "kernel.s").read_text("utf-8", "replace")
     listing = re.sub(r"^\s*\.cfi_.*\n", "", listing, flags=re.MULTILINE)
     functions = list(FUNCTION.finditer(listing))
-    own = sections(program.plan)
+    own = sections(program)
     if {function[1] for function in functions}.isdisjoint(section.name for section in own.values()):
         raise BuildError(
             f"{compiler.command[0]} does not compile for {target.isa.architecture}, which the target {target.name!r} "

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from layergen.common.sizes import settled
 from layergen.graph import Graph
 from layergen.ops import Attention, Conv, Elementwise, MatMul, Resample, X
 from layergen.passes import optimize
@@ -77,4 +78,4 @@ def _overlap(first: MemRef, second: MemRef) -> bool:
 
 def _addresses(ref: MemRef) -> np.ndarray:
     """An array with a byte where the tensor has an element. It is never read."""
-    return as_strided(_ORIGIN, (2, *ref.view.shape), (ref.offset, *ref.view.strides))[1, ...]
+    return as_strided(_ORIGIN, settled((2, *ref.view.shape)), settled((ref.offset, *ref.view.strides)))[1, ...]

@@ -152,7 +152,7 @@ def memory(plan: Plan, anchor: str) -> str:
         writer = writers[block.buffer]
         (box,) = axes.bar(
             first - 0.5,
-            block.buffer.bytes / unit,
+            block.buffer.typical_bytes / unit,
             last + 1 - first,
             block.offset / unit,
             align="edge",

@@ -46,7 +46,7 @@ def _part(prefix: str, name: str, request: Request, result: Benchmark) -> dict[s
             "roofline": plots.roofline(result, anchor),
             "memory": plots.memory(plan, anchor) if plan.arena else "",
         }
-    sections = code.sections(plan)
+    sections = code.sections(result.program)
     first_users = {sections[step].name: number for number, step in reversed(list(enumerate(plan.steps)))}
     steps = [
         {

@@ -7,6 +7,7 @@ from statistics import median
 import numpy as np
 
 from layergen.common import progress
+from layergen.driver.program import Program
 from layergen.inspection.machine import Limits, limits
 from layergen.jit.build import compile_source
 from layergen.jit.timing import Profiler, call_times
@@ -52,11 +53,15 @@ class Speed:
 class Benchmark:
     """`total` is timed on the ordinary build, called from Python; `steps` on a build with clocks in it."""
 
-    plan: Plan
+    program: Program
     limits: Limits
     total: Speed
     best_seconds: float
     steps: list[Speed]
+
+    @property
+    def plan(self) -> Plan:
+        return self.program.plan
 
     def time_share(self, speed: Speed) -> float:
         return speed.seconds / self._step_seconds
@@ -69,7 +74,7 @@ class Benchmark:
 def benchmark(kernel: Kernel, seconds: float) -> Benchmark:
     """Spends about `seconds` timing the whole, and as long again on the steps."""
     precisions = {kernel.precision, *(step.schedule.precision for step in kernel.plan.steps)}
-    cpu_limits = limits(kernel.target, kernel.threads, frozenset(precisions))
+    cpu_limits = limits(kernel.target, kernel.plan.threads, frozenset(precisions))
     inputs = kernel.request.random_inputs()
     with progress.working("Timing"):
         clocked = replace(kernel.program, profile=True)
@@ -87,13 +92,13 @@ def benchmark(kernel: Kernel, seconds: float) -> Benchmark:
         arithmetic_seconds=sum(step.arithmetic_seconds for step in steps),
         traffic_seconds=sum(step.traffic_seconds for step in steps),
     )
-    return Benchmark(plan, cpu_limits, total, min(times), steps)
+    return Benchmark(clocked, cpu_limits, total, min(times), steps)
 
 
 def _speed(step: Step, seconds: float, plan: Plan, cpu_limits: Limits) -> Speed:
     """Weights were last read a whole run ago, but tensors may still be where the step before left them."""
     weights = step.schedule.packed_bytes
-    banded = sum(place.view.bytes for place in (*step.operands, *step.outputs) if place.buffer.space == "scratch")
+    banded = sum(ref.view.typical.bytes for ref in (*step.operands, *step.outputs) if ref.buffer.space == "scratch")
     tensors = step.bytes_moved - weights - banded
     traffic = (
         weights / cpu_limits.read_rate(plan.packed_bytes + max(plan.arena_bytes, tensors))

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from layergen.common import progress
 from layergen.common.signature import Signature
+from layergen.common.sizes import factors
 from layergen.common.template_folder import TEMPLATES
 from layergen.driver.backend import CPU, Backend, Builder, backend_of
 from layergen.driver.program import Program
@@ -116,7 +117,9 @@ def _structure(graph: Graph) -> list[object]:
         return [(numbers.setdefault(t, len(numbers)), t.shape, t.dtype, t.data is None) for t in tensors]
 
     nodes = [(node.op, node.label, described(node.inputs), described(node.outputs)) for node in graph.nodes]
-    return [nodes, *((list(ports), described(ports.values())) for ports in (graph.inputs, graph.outputs))]
+    sides = [(list(ports), described(ports.values())) for ports in (graph.inputs, graph.outputs)]
+    axes = [axis for tensor in graph.inputs.values() for size in tensor.shape for axis in factors(size)]
+    return [nodes, sides, axes, graph.conditions]
 
 
 @memoized

@@ -10,6 +10,7 @@ from math import log2
 from typing import NamedTuple
 
 from layergen.common.signature import Signature
+from layergen.common.sizes import typical
 from layergen.driver.request import Request
 from layergen.errors import ModelError, SpecError
 from layergen.graph import Graph, batching
@@ -81,7 +82,7 @@ class Variants:
         self.signature = signature
         self._jit, self._shapes = jit, shapes
         weights = sum(tensor.size for tensor in graph.constants())
-        self._work = max(1, graph.work - FLOPS_PER_ELEMENT * weights)  # weights are read once a call
+        self._work = max(1, typical(graph.work) - FLOPS_PER_ELEMENT * weights)  # weights are read once a call
         waits = 1 + len(graph.nodes) // 2 * (jit.threads > 1)
         self._overhead = FLOPS_PER_CALL * jit.threads * waits + FLOPS_PER_PACKED_BYTE * signature.packed_bytes
         self._holds: dict[tuple[Division, int], bool] = {}
@@ -102,6 +103,8 @@ class Variants:
         return None
 
     def chosen(self, request: Request, division: Division) -> list[Variant]:
+        if request.is_open:  # what would pay depends on the size
+            return [Variant(division.own, 0)]
         if division not in self._chosen:
             self._chosen[division] = self._choose(request, division)
         return self._chosen[division]
@@ -153,10 +156,10 @@ def _fixed_batch(request: Request, name: str) -> int | None:
 def _like_one(request: Request, division: Division, samples: int, by_definition: bool) -> bool:
     try:
         one, many = (division.of(request, count).graph() for count in (1, samples))
+        if by_definition:
+            return True
+        images = {many.inputs[name].shape[0] for name in division.batched}
+        apart = batching.rebatched(many, division.batched, 1) if images == {samples} else None
     except (ModelError, SpecError):
         return False
-    if by_definition:
-        return True
-    images = {many.inputs[name].shape[0] for name in division.batched}
-    apart = batching.rebatched(many, division.batched, 1) if images == {samples} else None
     return apart is not None and batching.same(apart, one)

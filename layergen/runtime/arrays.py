@@ -9,6 +9,10 @@ from layergen.common import arguments
 from layergen.common.shapes import Shape
 from layergen.errors import SpecError
 
+C_CONTIGUOUS, ALIGNED, WRITEABLE = 0x1, 0x100, 0x400  # NumPy's NPY_ARRAY_* flags
+FIT_TO_READ = C_CONTIGUOUS | ALIGNED
+FIT_TO_WRITE = FIT_TO_READ | WRITEABLE
+
 
 def destination(name: str, array: Any, shape: Shape, dtype: str, others: Mapping[str, np.ndarray]) -> np.ndarray:
     """`array`, if it can be written in place as a result, without harm to the call's `others`."""

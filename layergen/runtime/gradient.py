@@ -1,30 +1,37 @@
 """Calling a pooling layer's backward pass."""
 
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
 from layergen.common import arguments
 from layergen.common.shapes import Shape
-from layergen.common.signature import Signature
+from layergen.common.signature import Port, Signature
 from layergen.errors import SpecError
 from layergen.runtime import arrays, memory
+from layergen.runtime.arrays import FIT_TO_READ, FIT_TO_WRITE
+from layergen.runtime.calls import KEPT_SIZES
+from layergen.runtime.entry_points import EntryPoint, OpenEntryPoint, require_success
 from layergen.runtime.library import Library, ffi, pointer_to
-from layergen.runtime.runner import FIT_TO_READ, FIT_TO_WRITE, FLOAT32, EntryPoint, require_success
+from layergen.runtime.measure import Measure
 
 BAD_INDEX = 2
-INT32 = np.dtype(np.int32)
+FLOAT32, INT32 = np.dtype(np.float32), np.dtype(np.int32)
 
 
-class Gradient:
-    """NAME_backward as a Python callable. A max pool's signature has the indices as its second output."""
+class _Pass:
+    """At one size. A max pool's signature has the indices as its second output."""
 
-    def __init__(self, library: Library, signature: Signature, threads: int) -> None:
+    def __init__(
+        self, signature: Signature, functions: list[Callable[..., int]], spare: deque[memoryview] | None = None
+    ) -> None:
         self._signature = signature
-        self._add = EntryPoint(library, signature, "backward", 3, threads).__call__
-        has_overwrite = f"{signature.name}_gradient" in library  # exports leave it out
-        self._overwrite = EntryPoint(library, signature, "gradient", 3, threads).__call__ if has_overwrite else None
-        self._results = memory.Results(signature.inputs[0].shape)
+        self._add, self._overwrite = functions[0], functions[1] if functions[1:] else None
+        self._results = memory.Results(signature.inputs[0].shape, spare=spare)
         self._dx_form = signature.inputs[0].shape, FLOAT32, FIT_TO_WRITE
         self._dy_form = signature.outputs[0].shape, FLOAT32, FIT_TO_READ
         self._indices_form = (signature.outputs[1].shape, INT32, FIT_TO_READ) if signature.outputs[1:] else None
@@ -69,6 +76,51 @@ class Gradient:
         if written is not dx:
             dx[...] = written
         return dx
+
+
+class Gradient(_Pass):
+    """NAME_backward as a Python callable."""
+
+    def __init__(self, library: Library, signature: Signature, threads: int) -> None:
+        suffixes = _suffixes(library, signature)
+        super().__init__(signature, [EntryPoint(library, signature, each, 3, threads).__call__ for each in suffixes])
+
+
+class OpenGradient:
+    """The same for open sizes. `forward` is the signature that NAME_sizes follows."""
+
+    def __init__(self, library: Library, forward: Signature, signature: Signature, threads: int) -> None:
+        measure = Measure(library, forward, threads)
+        entry_points = [OpenEntryPoint(library, signature, each, 3, threads) for each in _suffixes(library, signature)]
+        spare = memory.spares()
+
+        @lru_cache(KEPT_SIZES)
+        def at_size(shape: Shape) -> tuple[Shape, _Pass]:
+            (y, *_), workspace_bytes, sizes = measure([shape])
+            reads = tuple(replace(port, shape=y.shape) for port in signature.outputs)
+            functions: list[Any] = [partial(each.measured, workspace_bytes, sizes) for each in entry_points]
+            return y.shape, _Pass(replace(signature, inputs=(Port("dx", shape),), outputs=reads), functions, spare)
+
+        self._at_size = at_size
+
+    def __call__(self, dy: Any, indices: Any, into: Any, shape: Any, latest: Shape | None) -> np.ndarray:
+        """Several inputs pool to one size. So dx is shaped by `shape`, or else `into`, or else the `latest` input."""
+        if shape is not None or isinstance(into, np.ndarray):
+            shape = into.shape if shape is None else arguments.shape("shape", shape)
+            return self._at_size(shape)[1](dy, indices, into=into)
+        dy = arguments.real_array("dy", dy)
+        pooled, run = self._at_size((*dy.shape[:1], *latest[1:])) if latest and dy.ndim else (None, None)
+        if not run or pooled != dy.shape:
+            raise SpecError(
+                f"the shape of dy is {dy.shape}, which this thread's last call did not give; "
+                "expected the input's shape as shape=, or into=, since the kernel's sizes are open"
+            )
+        return run(dy, indices, into=into)
+
+
+def _suffixes(library: Library, signature: Signature) -> list[str]:
+    """The function that adds to dx, then the one that overwrites it, which exports leave out."""
+    return ["backward", *["gradient"] * (f"{signature.name}_gradient" in library)]
 
 
 def _fits(array: Any, form: tuple[Shape, np.dtype, int]) -> bool:

@@ -18,7 +18,8 @@ HUGE_PAGE = 2**21
 HUGE_FROM = 2**18  # from here up, a huge page saves TLB misses and uneven use of L2's sets
 RECYCLED_FROM = 2**17  # from here up, malloc may return freed memory to the system, to be faulted in again
 SPARE_RESULTS = 2  # `y = kernel(x)` in a loop alternates between two
-SPARE_BYTES = 2**29
+SPARE_BYTES = 2**28  # in each
+MOST_WASTE = 4  # times its own size, in a result that takes the memory of a larger one
 
 T = TypeVar("T")
 
@@ -40,26 +41,36 @@ def allocate(size: int, huge_from: int = HUGE_FROM) -> memoryview:
     return memoryview(mapping)[start : start + size]
 
 
-class Results:
-    """Makes arrays of one shape. A large one's memory is used again, once nothing refers to it any more."""
+def spares() -> deque[memoryview]:
+    return deque(maxlen=SPARE_RESULTS)
 
-    def __init__(self, shape: Shape, dtype: str = "float32") -> None:
+
+class Results:
+    """Makes arrays of one shape. A large one's memory is used again, once nothing refers to it any more.
+
+    `spare` may be shared with other shapes. Each takes what suits it, and drops what does not.
+    """
+
+    def __init__(self, shape: Shape, dtype: str = "float32", spare: deque[memoryview] | None = None) -> None:
         self._shape = shape
         self._dtype = np.dtype(dtype)
         self._size = prod(shape) * self._dtype.itemsize
-        self._spare: deque[memoryview] = deque(maxlen=min(SPARE_RESULTS, SPARE_BYTES // self._size))
+        self._spare = spares() if spare is None else spare
 
     def new(self) -> np.ndarray:
         if self._size < RECYCLED_FROM:
+            self._spare.clear()
             padded = np.empty(self._size + CACHE_LINE, np.uint8)
             return np.ndarray(self._shape, self._dtype, padded, -address_of(padded) % CACHE_LINE)
         try:
-            block = self._spare.pop()
+            while not self._size <= len(block := self._spare.pop()) <= MOST_WASTE * self._size:
+                pass
         except IndexError:
             block = allocate(self._size, huge_from=2 * HUGE_PAGE)
         # Every view of the result has `lease` as its base, so the block is free exactly when that dies.
-        lease = np.frombuffer(block, self._dtype)
-        weakref.finalize(lease, self._spare.append, block).atexit = False
+        lease = np.frombuffer(block, self._dtype, self._size // self._dtype.itemsize)
+        if len(block) <= SPARE_BYTES:
+            weakref.finalize(lease, self._spare.append, block).atexit = False
         return lease.reshape(self._shape)
 
 

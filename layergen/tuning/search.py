@@ -42,7 +42,8 @@ def best_choices(request: Request, jit: Jit, seconds: float) -> Choices:
     deadline = monotonic() + seconds
     program = jit.program(request)
     steps = [(problem_key(step.schedule.problem), choice_of(step.schedule)) for step in program.plan.steps]
-    key = cache.key_of("tuning", host.cpu_name(), host.features(), jit.compiler.identity, request.options, steps)
+    machine = host.cpu_name(), host.features(), jit.compiler.identity
+    key = cache.key_of("tuning", *machine, request.options, request.at().shapes, steps)
     earlier = cache.recall(key) or {"seconds": 0, "choices": {}}
     if earlier["seconds"] >= seconds:
         return earlier["choices"]
@@ -165,7 +166,7 @@ def _wins(request: Request, jit: Jit, challenger: Choices, holder: Choices) -> b
     if sum(new < (1 - PROGRAM_GAIN) * old for new, old in duels) < DUELS_TO_WIN:
         return False
     try:
-        check(request, runners[0], jit, inputs, made_up=True)
+        check(request.at(), runners[0], jit, inputs, made_up=True)
     except CheckError:
         return False
     return True

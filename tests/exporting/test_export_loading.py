@@ -98,8 +98,8 @@ def test_damage_is_refused(folder, file, damage):
 
 def test_an_unknown_version_is_refused(folder):
     path = folder / "lib.layergen.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 3}))
-    with pytest.raises(lg.ModelError, match="format version 3, and this layergen reads up to 2"):
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 4}))
+    with pytest.raises(lg.ModelError, match="format version 4, and this layergen reads up to 3"):
         lg.load_export(folder, "trained")
 
 
