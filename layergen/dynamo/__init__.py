@@ -15,8 +15,13 @@ from layergen.targets import host
 MACHINE_OPTIONS = ("threads", "target")
 
 
-def backend(graph: GraphModule, examples: Sequence[Any], *, options: Mapping[str, Any] | None = None) -> Callable:
-    """`options` are those of `lg.compile`. Nothing is compiled until the graph is called, when its sizes are known."""
+def backend(
+    graph: GraphModule, examples: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
+) -> Callable:
+    """`options` are those of `lg.compile`. `mode` is a hint to Inductor, and has no effect.
+
+    Nothing is compiled until the graph is called, when its sizes are known.
+    """
     given = dict(options or {})
     for name in given:
         arguments.choice("a key of options", name, [*(field.name for field in fields(Options)), *MACHINE_OPTIONS])

@@ -4,7 +4,6 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Sequence
-from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -15,17 +14,17 @@ from torch.fx import GraphModule, Node
 from layergen import api
 from layergen.common import progress
 from layergen.common.shapes import from_nchw, to_nchw
-from layergen.dynamo.translation import Result, Translation, is_number, translate
+from layergen.dynamo.translation import Input, Result, Translation, is_number, translate
 from layergen.dynamo.weights import Snapshot, places
 from layergen.errors import Error
 from layergen.runtime.memory import Recent
 
 KEPT_KERNELS = 8  # for each module, since each holds its packed weights
 KEPT_TRANSLATIONS = 64
-MODE_CHANGES = (torch._C._set_grad_enabled, torch.autograd.grad_mode._enter_inference_mode)
-MODE_CHANGES += (torch.autograd.grad_mode._exit_inference_mode,)  # type: ignore[assignment]
+NEEDS_GRADIENTS = "the call needs gradients; for inference, call it under torch.no_grad()"
 
 Call = Callable[[list[torch.Tensor]], Sequence[Any]]
+Compiled = tuple[Call | str, list[int]]  # or why there is none, and the inputs that it changes
 
 _tracing = threading.RLock()  # torch.export changes global state
 _causes_told: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()  # for each `torch.compile`
@@ -44,7 +43,7 @@ class CompiledGraph:
         self._cause = _obstacle(graph, *([examples[place] for place in each] for each in (self._inputs, self._weights)))
         self._told = _causes_told.setdefault(InstructionTranslator.current_tx().output.compiler_fn, set())
         self._translations: Recent[Translation | str] = Recent(KEPT_TRANSLATIONS)
-        self._modules: dict[Hashable, tuple[Snapshot, Recent[Call | str]]] = {}
+        self._modules: dict[Hashable, tuple[Snapshot, Recent[Compiled]]] = {}
 
     def run(self, *values: Any) -> Sequence[Any]:
         inputs = [values[place] for place in self._inputs]
@@ -69,19 +68,21 @@ class CompiledGraph:
                     weakref.finalize(weight.untyped_storage(), self._modules.pop, key, None).atexit = False
             with torch.inference_mode(False):
                 snapshot, calls = self._modules[key] = Snapshot(weights), Recent(KEPT_KERNELS)
-        return calls.get(sizes) or calls.keep(sizes, self._compiled(sizes, values, snapshot))
+        call, edits = calls.get(sizes) or calls.keep(sizes, self._compiled(sizes, values, snapshot))
+        return (edits and _hazard(inputs + weights, edits)) or call
 
-    def _compiled(self, sizes: Hashable, values: Sequence[Any], snapshot: Snapshot) -> Call | str:
+    def _compiled(self, sizes: Hashable, values: Sequence[Any], snapshot: Snapshot) -> Compiled:
         try:
             if not isinstance(translation := self._translations.get(sizes), Translation):
                 with _tracing, torch.inference_mode(False), progress.working("Translating"):
-                    translation = translate(_without_modes(self._graph), values, self._inputs, self._weights)
+                    translation = translate(self._graph, values, self._inputs, self._weights)
                 self._translations.keep(sizes, translation)
-            return _kernel_call(translation, snapshot, [values[place] for place in self._inputs], self._options)
+            inputs = [values[place] for place in self._inputs]
+            return _kernel_call(translation, snapshot, inputs, self._options), list(translation.edits)
         except Exception as error:  # the user's own errors come again from PyTorch
             cause = str(error) if isinstance(error, Error) else str(error).strip().partition("\n")[0] or repr(error)
             self._translations.keep(sizes, cause := " ".join(cause.split()))
-            return cause
+            return cause, []
 
 
 def _is_weight(node: Node, example: torch.Tensor) -> bool:
@@ -93,7 +94,7 @@ def _obstacle(graph: GraphModule, inputs: Sequence[torch.Tensor], weights: Seque
     """What keeps a graph in PyTorch at any size. Dynamo traces it anew if any of this changes."""
     results = [node.meta.get("example_value") for node in graph.graph.output_node().all_input_nodes]
     if any(getattr(result, "requires_grad", False) for result in results):
-        return "the call needs gradients; for inference, call it under torch.no_grad()"
+        return NEEDS_GRADIENTS
     if torch.is_autocast_enabled("cpu"):
         return 'autocast is on; use options={"precision": "16bit"} in its place'
     for tensor in (*inputs, *weights):
@@ -105,8 +106,8 @@ def _obstacle(graph: GraphModule, inputs: Sequence[torch.Tensor], weights: Seque
             return (
                 f"it takes a {type(tensor).__name__} on {tensor.device} in {tensor.layout}; expected plain CPU tensors"
             )
-    if other := next((x.dtype for x in inputs if x.dtype != torch.float32), None):
-        return f"an input holds {other}; expected torch.float32"
+    if other := next((x.dtype for x in inputs if x.dtype not in (torch.float32, torch.bool)), None):
+        return f"an input holds {other}; expected torch.float32 or torch.bool"
     if any(True for _ in (*graph.parameters(), *graph.buffers())):
         return "it holds weights of its own, whose changes could not be seen"
     switches = graph.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
@@ -115,13 +116,13 @@ def _obstacle(graph: GraphModule, inputs: Sequence[torch.Tensor], weights: Seque
     return ""
 
 
-def _without_modes(graph: GraphModule) -> Callable:
-    """As no result needs gradients, `no_grad` and `inference_mode` within the graph change nothing."""
-    nodes = deepcopy(graph.graph)
-    for node in reversed(nodes.nodes):
-        if node.target in MODE_CHANGES:
-            nodes.erase_node(node)
-    return GraphModule(graph, nodes).forward
+def _hazard(tensors: list[torch.Tensor], edits: list[int]) -> str:
+    """A kernel's edits are copied into its inputs afterwards, unseen by autograd and by the kernel itself."""
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        return NEEDS_GRADIENTS
+    storages = [id(tensor.untyped_storage()) for tensor in tensors]
+    shared = any(storages.count(storages[position]) > 1 for position in edits)
+    return "it changes in place an input that shares memory with another" if shared else ""
 
 
 def _kernel_call(translation: Translation, snapshot: Snapshot, examples: list[torch.Tensor], options: dict) -> Call:
@@ -141,7 +142,10 @@ def _kernel_call(translation: Translation, snapshot: Snapshot, examples: list[to
     def call(inputs: list[torch.Tensor]) -> Sequence[Any]:
         computed = kernel(*arrays(inputs))
         rest = iter(computed if isinstance(computed, tuple) else [computed])
-        return [_tensor(next(rest), y, layout) if isinstance(y, Result) else y for y in translation.results]
+        results = [_tensor(next(rest), y, layout) if isinstance(y, Result) else y for y in translation.results]
+        for (position, form), array in zip(translation.edits.items(), rest):
+            inputs[position].detach().copy_(_tensor(array, form, layout))
+        return [inputs[y.position] if isinstance(y, Input) else y for y in results]
 
     return call
 

@@ -1,15 +1,19 @@
 """One of Dynamo's graphs, at one set of sizes, as a model whose weights can be replaced."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import DataDependentOutputException
 from torch.export import ExportedProgram
+from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from layergen.dynamo.fused import UNFUSED
 from layergen.errors import ModelError
 from layergen.formats.pytorch.comparison import compare
 from layergen.formats.pytorch.exporting import quietly
@@ -21,6 +25,11 @@ from layergen.formats.pytorch.trace import Trace
 from layergen.ops.indexing import LONGEST_AXIS
 
 EFFECTS = ("_assert_async", "_print")  # which nothing reads, so that translation would drop them
+MODE_CHANGES = (
+    torch._C._set_grad_enabled,
+    torch.autograd.grad_mode._enter_inference_mode,
+    torch.autograd.grad_mode._exit_inference_mode,
+)
 
 
 @dataclass(frozen=True)
@@ -33,26 +42,37 @@ class Result:
 
 
 @dataclass(frozen=True)
+class Input:
+    """Stands for one that the graph returns."""
+
+    position: int
+
+
+@dataclass(frozen=True)
 class Translation:
     trace: Trace  # without the weights
     weights: dict[str, int]  # the position of each constant that is one
-    results: tuple[Any, ...]  # a `Result` for each tensor; other values follow from the sizes
+    results: tuple[Any, ...]  # a `Result` or an `Input` for each tensor; other values follow from the sizes
+    edits: dict[int, Result]  # by position, the inputs that change in place; the model's last outputs
 
     def model(self, weights: Sequence[torch.Tensor]) -> TorchModel:
         arrays = {name: weights[position].contiguous().numpy() for name, position in self.weights.items()}
         return TorchModel("the graph", [replace(self.trace, constants=self.trace.constants | arrays)])
 
 
-def translate(graph: Callable, values: Sequence[Any], inputs: Sequence[int], weights: Sequence[int]) -> Translation:
+def translate(graph: GraphModule, values: Sequence[Any], inputs: Sequence[int], weights: Sequence[int]) -> Translation:
     """`inputs` and `weights` are positions in `values`, the graph's arguments. The others are frozen."""
     if not inputs:
         raise ModelError("it takes no tensor but weights")
-    module = _Closed(graph, values, inputs, weights)
+    with borrowed(torch.nn.Module()):
+        results, edits = _observe(graph, values, inputs)
+    returned = [isinstance(result, Result) for result in results]
+    module = _Closed(_simplified(graph), values, inputs, weights, returned, list(edits))
     examples = [
-        torch.atleast_1d(values[place].detach()).clone(memory_format=torch.contiguous_format) for place in inputs
+        torch.atleast_1d(values[place].detach().float()).clone(memory_format=torch.contiguous_format)
+        for place in inputs
     ]
     with borrowed(module), quietly():
-        results = _results(graph, values)
         try:
             program = torch.export.export(module, tuple(x.clone() for x in examples), strict=False)
         except (DataDependentOutputException, GuardOnDataDependentSymNode) as error:
@@ -63,30 +83,52 @@ def translate(graph: Callable, values: Sequence[Any], inputs: Sequence[int], wei
     positions = {f"/{name}": int(buffer[1:]) for name, buffer in program.graph_signature.inputs_to_buffers.items()}
     literals = {name: value for name, value in trace.constants.items() if name not in positions}
     used = {name: position for name, position in positions.items() if name in trace.constants}
-    return Translation(replace(trace, constants=literals), used, results)
+    return Translation(replace(trace, constants=literals), used, results, edits)
+
+
+def _simplified(graph: GraphModule) -> Callable:
+    """As no result needs gradients, `no_grad` and `inference_mode` within the graph change nothing."""
+    nodes = deepcopy(graph.graph)
+    for node in reversed(nodes.nodes):
+        node.target = UNFUSED.get(node.target, node.target)
+        if node.target in MODE_CHANGES:
+            nodes.erase_node(node)
+    return GraphModule(graph, nodes).forward
 
 
 class _Closed(torch.nn.Module):
-    """The graph as a function from its inputs to its tensors. A model's are float32, and have at least one axis."""
+    """The graph as a pure function from its inputs to new tensors. A model's are float32, and have an axis or more."""
 
-    def __init__(self, graph: Callable, values: Sequence[Any], inputs: Sequence[int], weights: Sequence[int]) -> None:
+    def __init__(
+        self,
+        graph: Callable,
+        values: Sequence[Any],
+        inputs: Sequence[int],
+        weights: Sequence[int],
+        returned: Sequence[bool],
+        edited: Sequence[int],
+    ) -> None:
         super().__init__()
         for position, place in enumerate(weights):
             self.register_buffer(f"w{position}", values[place].detach().clone())
 
-        def run(module: torch.nn.Module, tensors: Sequence[torch.Tensor]) -> Sequence[Any]:
-            given = dict(enumerate(values)) | {place: getattr(module, f"w{i}") for i, place in enumerate(weights)}
-            given |= {place: x if values[place].ndim else x[0] for place, x in zip(inputs, tensors)}
-            return graph(*(_Number(value) if is_number(value) else value for value in given.values()))
+        def run(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+            given: list[Any] = [_Number(value) if is_number(value) else value for value in values]
+            for position, place in enumerate(weights):
+                given[place] = getattr(self, f"w{position}")
+            for position, (place, x) in enumerate(zip(inputs, tensors)):
+                x = x > 0 if values[place].dtype == torch.bool else x.clone() if position in edited else x
+                given[place] = x if values[place].ndim else x[0]
+            results = graph(*given)
+            if any(isinstance(result, SYMBOLIC) for result in results):
+                raise ModelError(READS_VALUES)
+            return [*compress(results, returned), *(given[inputs[position]] for position in edited)]
 
         self.run = run
 
     def forward(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
-        results = self.run(self, tensors)
-        if any(isinstance(result, SYMBOLIC) for result in results):
-            raise ModelError(READS_VALUES)
-        given = [y if y.ndim else y[None] for y in results if isinstance(y, torch.Tensor)]
-        return [y.float() if y.dtype in (torch.bool, torch.int64) else y for y in given]
+        results = [y if y.ndim else y[None] for y in self.run(tensors)]
+        return [y.float() if y.dtype in (torch.bool, torch.int64) else y for y in results]
 
 
 def is_number(value: Any) -> bool:
@@ -104,19 +146,25 @@ class _Number:
         return self.value
 
 
-def _results(graph: Callable, values: Sequence[Any]) -> tuple[Any, ...]:
-    """Runs the graph on copies. A kernel only reads its arguments, and each of its results is new."""
-    copies = [_copy(value) if isinstance(value, torch.Tensor) else value for value in values]
-    results = graph(*copies)
-    given = [(copy, value) for copy, value in zip(copies, values) if isinstance(value, torch.Tensor)]
-    if any(copy._version > 1 or not torch.allclose(copy, value, 0, 0, equal_nan=True) for copy, value in given):
-        raise ModelError("it changes an input, a weight or a buffer in place")
-    tensors = [*(copy for copy, _ in given), *(result for result in results if isinstance(result, torch.Tensor))]
-    if len({StorageWeakRef(tensor.untyped_storage()) for tensor in tensors}) < len(tensors):
+def _observe(graph: Callable, values: Sequence[Any], inputs: Sequence[int]) -> tuple[tuple, dict[int, Result]]:
+    """Runs the graph on copies, for a translation's `results` and `edits`."""
+    copies = {place: _copy(value) for place, value in enumerate(values) if isinstance(value, torch.Tensor)}
+    results = graph(*(copies.get(place, value) for place, value in enumerate(values)))
+    edited = [p for p, x in copies.items() if x._version > 1 or not torch.allclose(x, values[p], 0, 0, equal_nan=True)]
+    if not set(edited) <= set(inputs):
+        raise ModelError("it changes a weight or a buffer in place")
+    own = {id(copies[place]): Input(position) for position, place in enumerate(inputs)}
+    new = [y for y in results if isinstance(y, torch.Tensor) and id(y) not in own]
+    if len({StorageWeakRef(x.untyped_storage()) for x in (*copies.values(), *new)}) < len(copies) + len(new):
         raise ModelError("it returns a view of an input, a weight or another result")
-    if any(y.dtype == torch.int64 and (y.abs() > LONGEST_AXIS).any() for y in tensors[len(given) :]):
+    if any(y.dtype == torch.int64 and (y.abs() > LONGEST_AXIS).any() for y in new):
         raise ModelError(f"it returns integers beyond {LONGEST_AXIS}")
-    return tuple(Result(tuple(y.shape), y.stride(), y.dtype) if isinstance(y, torch.Tensor) else y for y in results)
+
+    def described(y: torch.Tensor) -> Result:
+        return Result(tuple(y.shape), y.stride(), y.dtype)
+
+    edits = {inputs.index(place): described(copies[place]) for place in edited}
+    return tuple(own.get(id(y)) or described(y) if isinstance(y, torch.Tensor) else y for y in results), edits
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:

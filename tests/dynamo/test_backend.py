@@ -108,6 +108,32 @@ def test_graph_breaks_numbers_and_scalars():
             assert_same(fast, function, torch.randn(rows, 4), scale)
 
 
+def test_an_input_that_changes_in_place():
+    def function(x, y, mask):
+        return x.relu_(), torch.where(mask, x + y, 0)
+
+    fast, mask, x = compiled(function), torch.rand(3, 4) > 0.5, torch.randn(3, 4)
+    given = x.clone()
+    results = fast(given, x, mask)
+    assert results[0] is given
+    torch.testing.assert_close(results, function(x.clone(), x, mask))
+    given = x.clone()
+    with pytest.warns(UserWarning, match="shares memory"):
+        torch.testing.assert_close(fast(given, given[:], mask), function(x, x[:], mask))
+
+
+def test_fused_transformer_layers():
+    first = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    second = nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True, norm_first=True).eval()
+    for parameter in (*first.parameters(), *second.parameters()):
+        parameter.normal_(std=0.5)
+
+    def function(x):
+        return second(first(x)), *first.self_attn(x, x, x)
+
+    assert_same(compiled(function), function, torch.randn(2, 5, 8))
+
+
 def test_gradients_and_training_stay_in_pytorch():
     module, twin, x = network().train(), network().train(), torch.randn(2, 3, 8, 8)
     twin.load_state_dict(module.state_dict())
@@ -127,7 +153,6 @@ def test_gradients_and_training_stay_in_pytorch():
     ("function", "cause"),
     [
         (lambda x: torch.linalg.inv(x) + 1, "linalg_inv"),
-        (lambda x: x.abs_() + 1, "in place"),
         (lambda x: (x.t(), x + 1), "a view"),
         (lambda x: x.double() + 1, "float32"),
         (lambda x: x + torch.rand_like(x), "rand"),
