@@ -1,4 +1,4 @@
-"""Times `torch.compile` with layergen beside Inductor and eager PyTorch. Networks are timm's, with random weights.
+"""Times `torch.compile` with layergen beside Inductor and eager PyTorch.
 
 python benchmarks/torch_compile.py [--threads 1] [--seconds 1] [NETWORK ...]
 """
@@ -8,10 +8,11 @@ import statistics
 import time
 from collections.abc import Callable
 
-import timm
 import torch
 
-NETWORKS = ("resnet18", "mobilenetv3_large_100", "vit_tiny_patch16_224", "tiny")
+import workloads
+
+NETWORKS = ("resnet18", "efficientnet-b0", "vit-tiny", "tiny")
 
 
 def network(name: str) -> tuple[torch.nn.Module, torch.Tensor]:
@@ -19,7 +20,8 @@ def network(name: str) -> tuple[torch.nn.Module, torch.Tensor]:
     torch.manual_seed(0)
     if name == "tiny":
         return torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.ReLU()).eval(), torch.randn(1, 8)
-    return timm.create_model(name).eval(), torch.randn(1, 3, 224, 224)
+    build, shape = workloads.NETWORKS[name]
+    return workloads.seeded(build()), torch.randn(shape)
 
 
 def medians(engines: dict[str, Callable], x: torch.Tensor, seconds: float) -> dict[str, float]:
