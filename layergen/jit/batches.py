@@ -82,7 +82,10 @@ class Batches:
             outputs = tuple(Port(p.name, division.scaled(p.shape, samples), p.dtype) for p in one.call.outputs)
             return Call(outputs, partial(_in_slices, one.forward, slices, batched, samples))
 
-        return sliced, 0
+        if request.is_open:
+            return sliced, 0
+        call = sliced(asked)
+        return lambda _: call, 0
 
     def _slices(self, division: Division, samples: int) -> list[_Slice]:
         variants = self._variants.chosen(self._request, division)
