@@ -16,6 +16,7 @@ SHARED = {
     "PARTS": "how many ways threads share the panels",
     "PART_UNITS": "units for one part of the panels",
     "AHEAD": "floats to prefetch for each row of weights that is read",
+    "LEAD": "floats by which that runs ahead",
     "CHUNK": "terms or channels that are summed in registers",
     "TILE_H": "output rows in a tile",
     "TILE_W": "output columns in a tile",

@@ -25,6 +25,7 @@ WINOGRAD_GROWTH = 3  # about how much larger its weights are than plain ones
 UNHIDDEN_SHARE = 0.15  # of the lesser of arithmetic and weight traffic, which the greater does not hide
 FAR_SHARES = 1 / 2, 1 / 6  # of L3, past which tensors come from memory: alone, and beside more weights than it holds
 MINOR_SHARE = 1 / 8  # of a step's traffic, too little to prefetch
+SHORT_LEAD = 2048
 LONGEST_SUM = 1536  # terms; a longer float32 sum is cut into chunks, to keep its rounding error small
 
 
@@ -219,6 +220,10 @@ class ConvSchedule(Schedule[Conv]):
     def prefetch_step(self, row_floats: int, uses: int) -> int:
         """Floats to fetch ahead for each row of weights read, so that `uses` passes over a panel fetch the next."""
         return ceil_div(row_floats, uses) if self.cold_rate < self.target.cpu.l2_rate else 0
+
+    def lead(self, panel_floats: int, uses: int) -> int:
+        """Floats by which that runs ahead: a panel, unless it is read just once and might be gone by then."""
+        return panel_floats if uses > 1 else min(panel_floats, SHORT_LEAD)
 
     def dimensions(self) -> dict[str, int]:
         return {

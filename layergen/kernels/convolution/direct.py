@@ -336,6 +336,7 @@ class Direct(ConvSchedule):
             "GROUP_FLOATS": self.group_floats,
             "DEPTH": self.depth,
             "AHEAD": self.ahead,
+            "LEAD": self.lead(self.depth * self.panels[0].width, typical(self.block_tiles)),
             "NEXT_IN": self._next_block(self.image) * self.window.y.stride,
             "NEXT_OUT": 2 * self.tile_items * self.epilogue.result.strides[3],
         }

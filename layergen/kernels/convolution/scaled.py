@@ -243,6 +243,7 @@ class Scaled(PixelUnits):
             "WINDOWS": self.chunks * self._scratch_cuts[-1],
             **dict(zip(("LEVELS", "CROSSES", "CHUNK_PITCH"), self._scratch_cuts)),
             "AHEAD": self.ahead,
+            "LEAD": self.lead(self.streamed_bytes // self._row_bytes * self.tile(self.vectors).nr, self.unit_tiles),
         }
 
     def describe(self) -> str:

@@ -261,6 +261,7 @@ class IntegerDirect(IntegerSchedule):
             "STEPS": self.steps,
             "TERMS": self.dot.terms,
             "AHEAD": self.ahead,
+            "LEAD": self.lead(self.steps * self.panels[0].width, typical(self.unit_tiles)),
         }
 
     def describe(self) -> str:
