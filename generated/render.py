@@ -15,7 +15,9 @@ import layergen as lg
 from layergen import ops
 from layergen.codegen.steps import render_sections
 from layergen.common.dtypes import DType
+from layergen.common.limits import MAX_IMAGE_SIDE
 from layergen.common.options import Options
+from layergen.common.sizes import open_size
 from layergen.driver.program import Program
 from layergen.driver.request import Request
 from layergen.graph import Builder, Tensor, composites
@@ -67,6 +69,16 @@ def lstm() -> Plan:
     return plan_of(builder, composites.recurrent(builder, builder.input("x", (1, 40, 16)), cells.lstm(weights), [])[0])
 
 
+def at_open_sizes() -> Program:
+    """A convolution, plus each pixel's column."""
+    builder, axis = Builder(), ops.Axis(3, before=1, after=1)
+    height, width = (open_size(name, 56, MAX_IMAGE_SIDE) for name in ("height", "width"))
+    x = builder.input("x", (1, 8, height, width))
+    y = builder.conv(x, np.ones((16, 8, 3, 3)), None, ops.Window(axis, axis))
+    graph = builder.finish({"y": builder.map(ops.X + ops.Y, y, builder.apply(ops.Count(0, width)))})
+    return Program.of(graph, [TARGETS["avx2"]], THREADS, Options(layout="NHWC", algorithm="direct"))
+
+
 def backward(pooling: Program) -> Plan:
     return plan_gradient(gradient(pooling.graph, accumulate=False), pooling.plan.chooser)
 
@@ -86,6 +98,7 @@ def whole_programs() -> dict[str, Program]:
             lg.darknet.maxpool(size=2, stride=2, return_indices=True), (1, 16, 52, 52), "portable", backward=True
         ),
         "network_avx2": layer(classifier, (1, 16, 112, 112), "avx2", "NHWC"),
+        "open_sizes_avx2": at_open_sizes(),
     }
 
 
@@ -96,6 +109,7 @@ def single_steps() -> dict[str, Plan]:
     to_channels_last = ops.Transpose((0, 2, 3, 1))
     layer_norm = ops.Normalize("layer", 1 / ops.call("sqrt", ops.X + 1e-5), ops.X * ops.Y * ops.Z)
     depth_pool = lg.darknet.maxpool(maxpool_depth=1, out_channels=2)
+    wide = ops.Window(ops.Axis(11), ops.Axis(11))
     silu_of_a_byte = ops.call("silu", (ops.call("to_byte", ops.X) - 128) / 16) * 30 + 9
     return {
         "arg_max": operation(ops.TopK(1), (1, 21, 32, 32)),
@@ -133,6 +147,7 @@ def single_steps() -> dict[str, Plan]:
         "separable": layer(lg.MaxPool2d(13, stride=1, padding=6), (1, 512, 19, 19), layout="NHWC").plan,
         "short_pixels": operation(ops.Elementwise(ops.X - ops.Y, image), image, (1, 3, 1, 1), layout="NHWC"),
         "spread": backward(layer(lg.AvgPool2d(3, stride=2, padding=1), (1, 32, 56, 56), layout="NHWC")),
+        "spread_rows": operation(ops.Spread((1, 8, 40, 40), wide, ((1.0,) * 11,) * 2), (1, 8, 30, 30)),
         "tapwise": layer(lg.Conv2d(64, 32, 3, padding=12, dilation=12), (1, 64, 16, 16), layout="NHWC").plan,
         "weave": operation(to_channels_last, image),
     }
