@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, lru_cache, reduce
 from itertools import chain, product
-from math import gcd, prod
+from math import floor, gcd, lcm, prod
 from numbers import Integral
 from operator import is_
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Protocol, TypeVar, cast
 
 from layergen.errors import SpecError
 
@@ -24,6 +24,13 @@ else:
     Whole = object
 T = TypeVar("T")
 Bounds = tuple[int, int]
+
+MOST_RELAXED_TERMS = 4  # longer sums count memory, and need no tight bounds
+
+
+def _remembered(function: T) -> T:
+    """A network does the same few sums again and again."""
+    return cast(T, lru_cache(maxsize=2**13, typed=True)(cast(Any, function)))
 
 
 class TiedError(SpecError):
@@ -83,6 +90,33 @@ class Maximum:
         return f"max({self.left}, {self.right})"
 
 
+class Formula(Protocol):
+    """Floating-point arithmetic on sizes: a `Real`."""
+
+    @property
+    def bounds(self) -> tuple[float, float]: ...
+    def sizes(self) -> Iterator[int]: ...
+    def at(self, axes: Mapping[str, int]) -> float: ...
+    def in_c(self, spelled: Callable[[Any], object]) -> str: ...
+    def __floor__(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Floor:
+    formula: Formula
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        low, high = map(floor, self.formula.bounds)
+        return low, high
+
+    def at(self, axes: Mapping[str, int]) -> int:
+        return floor(min(self.bounds[1], max(self.bounds[0], self.formula.at(axes))))
+
+    def __str__(self) -> str:
+        return f"floor({self.formula})"
+
+
 @dataclass(frozen=True)
 class Named:
     """A size under a name of its own, so that those built on it stay short."""
@@ -126,7 +160,7 @@ class Condition:
         return f"{self.subject} is {typical(self.found)}; expected {relation}{typical(self.expected)}"
 
 
-Factor = OpenAxis | Quotient | Maximum | Named
+Factor = OpenAxis | Quotient | Maximum | Floor | Named
 Product = tuple[Factor, ...]  # sorted by their text
 Terms = dict[Product, int]
 
@@ -148,7 +182,7 @@ class Size(Whole):
     def bounds(self) -> Bounds:
         ends = [reduce(_times, (factor.bounds for factor in own), (n, n)) for own, n in self.terms.items()]
         low, high = map(sum, zip(*ends))
-        return low, high
+        return max(low, _least(self, low)), min(high, -_least(-self, -high))
 
     @cached_property
     def _text(self) -> str:
@@ -162,7 +196,7 @@ class Size(Whole):
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Size) and self._hash == other._hash and self.terms == other.terms
+        return self is other or (isinstance(other, Size) and self._hash == other._hash and self.terms == other.terms)
 
     def __ge__(self, other: int) -> bool:
         low, high = bounds(self - other)
@@ -179,11 +213,13 @@ class Size(Whole):
     def __lt__(self, other: int) -> bool:
         return not self >= other
 
+    @_remembered
     def __add__(self, other: int) -> int:
         terms = Counter(self.terms)
         terms.update(self._terms_of(other))
         return _sum(terms)
 
+    @_remembered
     def __mul__(self, other: int) -> int:
         terms: Counter[Product] = Counter()
         for (left, m), (right, n) in product(self.terms.items(), self._terms_of(other).items()):
@@ -201,6 +237,7 @@ class Size(Whole):
     def __rsub__(self, other: int) -> int:
         return -self + other
 
+    @_remembered
     def __floordiv__(self, other: int) -> int:
         if isinstance(other, Size):
             return _exact_quotient(self, other) or _factor(Quotient(self, other))
@@ -233,6 +270,10 @@ def open_size(name: str, typical: int, most: int) -> int:
 
 def named(name: str, size: int) -> int:
     return _factor(Named(name, size))
+
+
+def floor_of(formula: Formula) -> int:
+    return _factor(Floor(formula))
 
 
 def is_open(*sizes: int) -> bool:
@@ -298,6 +339,8 @@ def substituted(size: int, old: Factor, value: int) -> int:
         operands = [substituted(operand, old, value) for operand in _operands(factor)]
         if operands == _operands(factor):
             return _factor(factor)
+        if isinstance(factor, Floor):
+            return floor(with_sizes(factor.formula, lambda own: substituted(own, old, value)))
         if isinstance(factor, Named):
             return named(factor.name, *operands)
         return operands[0] // operands[1] if isinstance(factor, Quotient) else greater(*operands)
@@ -331,15 +374,43 @@ def lesser(left: int, right: int) -> int:
     return -greater(-left, -right)
 
 
+def positive(size: int) -> int:
+    """1 where it is above 0, and else 0."""
+    return lesser(greater(size, 0), 1)
+
+
+def differs(left: int, right: int) -> int:
+    """1 where they differ, and else 0."""
+    return positive(greater(left - right, right - left))
+
+
 def factors(size: int) -> Iterator[Factor]:
     if isinstance(size, Size):
         yield from dict.fromkeys(factor for own in size.terms for factor in own)
+
+
+def _least(size: int, known: int) -> int:
+    """A bound from taking quotients as exact but for a remainder, which shows that a size exceeds its own half."""
+    if not isinstance(size, Size) or not 1 < len(size.terms) <= MOST_RELAXED_TERMS:
+        return known
+    linear = {own: own[0] for own in size.terms if len(own) == 1 and isinstance(own[0], Quotient)}
+    quotients = {own: each for own, each in linear.items() if isinstance(each, Quotient) and not is_open(each.divisor)}
+    if not quotients:
+        return known
+    scale = lcm(*(each.divisor for each in quotients.values()))
+    total = _sum({own: n * scale for own, n in size.terms.items() if own not in quotients})
+    for own, each in quotients.items():
+        n = size.terms[own]
+        total += n * scale // each.divisor * (each.dividend - (each.divisor - 1) * (n > 0))
+    return -(-bounds(total)[0] // scale)
 
 
 def _operands(factor: Factor) -> list[int]:
     match factor:
         case Quotient(left, right) | Maximum(left, right):
             return [left, right]
+        case Floor(formula):
+            return list(formula.sizes())
     return [factor.size] if isinstance(factor, Named) else []
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from layergen import ops
 from layergen.common.dtypes import DType
 from layergen.common.limits import MAX_RANK
+from layergen.common.sizes import TiedError, greater, is_open
 from layergen.graph.builder import Builder
 from layergen.graph.core import Graph, Node, Tensor
 from layergen.ops import Op, Shape
@@ -27,6 +28,7 @@ def repeated(graph: Graph, batched: Collection[str], calls: int) -> Graph:
         t: builder.input(n, joined(t.shape, calls) if n in batched else t.shape, t.dtype)
         for n, t in graph.inputs.items()
     }
+    builder.inherit(graph)
     varying = {graph.inputs[name] for name in batched}
 
     def for_each_call(tensor: Tensor) -> Tensor:
@@ -41,30 +43,36 @@ def repeated(graph: Graph, batched: Collection[str], calls: int) -> Graph:
         if varying.isdisjoint(node.inputs):
             results = builder.add(node.op, *inputs, dtype=node.outputs[0].dtype)
         else:
+            copies = [calls if tensor in varying else 1 for tensor in node.inputs]
             if isinstance(node.op, ops.Concat | ops.GridSample | ops.Recurrent):  # which do not broadcast
                 operands = _operands(node)
                 inputs[: len(operands)] = map(for_each_call, operands)
-            results = _repeat(builder, node, inputs, calls)
+                copies[: len(operands)] = [calls] * len(operands)
+            results = _repeat(builder, node, inputs, copies, calls)
             varying.update(node.outputs)
         new.update(zip(node.outputs, results))
     builder.named.update({name: new.get(tensor, tensor) for name, tensor in graph.named.items()})
     return builder.finish({name: for_each_call(tensor) for name, tensor in graph.outputs.items()})
 
 
-def _repeat(builder: Builder, node: Node, inputs: Sequence[Tensor], calls: int) -> tuple[Tensor, ...]:
-    """Each of `inputs` is either as the node had it, or joined."""
+def _repeat(
+    builder: Builder, node: Node, inputs: Sequence[Tensor], copies: Sequence[int], calls: int
+) -> tuple[Tensor, ...]:
+    """Each of `inputs` is either as the node had it, or so many `copies` joined."""
     op, shape, dtype = node.op, node.outputs[0].shape, node.outputs[0].dtype
-    copies = [new.size // old.size for new, old in zip(inputs, node.inputs)]
     if isinstance(op, ops.Reshape):
         return (builder.reshape(inputs[0], joined(shape, calls)),)
     if shape and _keeps_apart(node, 0):
         pairs = zip(_operands(node), copies)
-        if all(tensor.shape[0] == (shape[0] if count > 1 else 1) for tensor, count in pairs):
+        if all(tensor.shape[0] == (shape[0] if count != 1 else 1) for tensor, count in pairs):
             return _resized(builder, op, inputs, joined(shape, calls), 0, dtype)
     if len(shape) < MAX_RANK and (lifted := _behind_an_axis(op)):
         stacks = [builder.reshape(new, (n, *old.shape)) for new, old, n in zip(inputs, node.inputs, copies)]
         (result,) = _resized(builder, lifted, stacks, (calls, *shape), 0, dtype)
         return (builder.reshape(result, joined(shape, calls)),)
+
+    if is_open(calls):
+        raise TiedError(f"{node.label!r} takes one batch at a time, so it needs the value of {calls}")
 
     def part(new: Tensor, old: Tensor, call: int) -> Tensor:
         return new if new.size == old.size else builder.slice(new, {0: slice(*(old.shape[0] * (call + np.arange(2))))})
@@ -94,8 +102,8 @@ def _behind_an_axis(op: Op) -> Op | None:
             return replace(op, widths=((0, 0), *op.widths))
         case ops.Reduce():
             return replace(op, axes=tuple(axis + 1 for axis in op.axes))
-        case ops.Resample():
-            return replace(op, tables=tuple(replace(taps, axis=taps.axis + 1) for taps in op.tables))
+        case ops.Resample() | ops.Resize():
+            return replace(op, tables=tuple(replace(taps, axis=taps.axis + 1) for taps in op.tables))  # type: ignore[arg-type]
     return None
 
 
@@ -118,6 +126,7 @@ def rebatched(graph: Graph, batched: Collection[str], batch: int) -> Graph | Non
         t: builder.input(n, (batch, *t.shape[1:]) if n in batched else t.shape, t.dtype)
         for n, t in graph.inputs.items()
     }
+    builder.inherit(graph)
     places = {graph.inputs[name]: _Images(0, 1) for name in batched}
 
     def resized(shape: Shape, axis: int) -> Shape:
@@ -125,12 +134,20 @@ def rebatched(graph: Graph, batched: Collection[str], batch: int) -> Graph | Non
 
     def alike(tensor: Tensor, place: _Images) -> Tensor | None:
         """A constant for the new batch, if it holds the same for every image."""
-        if tensor.data is None or not tensor.shape or tensor.shape[place.axis] % (old * place.run):
+        if (
+            tensor.data is None
+            or not tensor.shape
+            or is_open(place.run)
+            or tensor.shape[place.axis] % (old * place.run)
+        ):
             return None
         images = tensor.data.reshape(-1, old, place.run * prod(tensor.shape[place.axis + 1 :]))
         if not _equal(images[:, 1:], images[:, :-1]):
             return None
-        return builder.constant(images[:, :1].repeat(batch, 1).reshape(resized(tensor.shape, place.axis)), tensor.dtype)
+        first, shape = builder.constant(images[:, :1], tensor.dtype), (len(images), batch, images.shape[2])
+        return builder.reshape(
+            builder.map(ops.X, first, shape=shape, dtype=tensor.dtype), resized(tensor.shape, place.axis)
+        )
 
     for node in graph.nodes:
         builder.label = node.label
@@ -143,7 +160,7 @@ def rebatched(graph: Graph, batched: Collection[str], batch: int) -> Graph | Non
             return None
         if len(_operands(node)) > 1:
             for index, tensor in enumerate(_operands(node)):
-                if tensor not in places and tensor.shape[place.axis] > 1:
+                if tensor not in places and tensor.shape[place.axis] != 1:
                     if not (constant := alike(tensor, place)):
                         return None
                     inputs[index] = constant
@@ -153,7 +170,7 @@ def rebatched(graph: Graph, batched: Collection[str], batch: int) -> Graph | Non
 
     outputs = {}
     for name, tensor in graph.outputs.items():
-        in_turn = _Images(0, max(1, prod(tensor.shape[:1]) // old))
+        in_turn = _Images(0, greater(1, prod(tensor.shape[:1]) // old))
         if not (output := new[tensor] if places.get(tensor) == in_turn else alike(tensor, in_turn)):
             return None
         outputs[name] = output
@@ -197,7 +214,7 @@ def _keeps_apart(node: Node, axis: int) -> bool:
             return not any(op.widths[axis])
         case ops.Reduce():
             return axis not in op.axes
-        case ops.Resample():
+        case ops.Resample() | ops.Resize():
             return all(taps.axis != axis for taps in op.tables)
     return False
 

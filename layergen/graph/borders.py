@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from math import prod
 
+from layergen.common.sizes import is_open, typical
 from layergen.errors import SpecError
-from layergen.graph import resizing
 from layergen.graph.builder import Builder
 from layergen.graph.core import Tensor
-from layergen.ops import X
+from layergen.ops import X, resizing
 
 LONGEST_TABLE = 4096  # a table pads two axes of an image in one pass, but takes time to make and room in the C
 
@@ -17,9 +17,9 @@ def pad(builder: Builder, x: Tensor, widths: Sequence[Sequence[int]], mode: str)
     tables = []
     for axis, (before, after) in enumerate(widths):
         size = x.shape[axis]
-        if before + size + after < 1:
+        if typical(before + size + after) < 1:
             raise SpecError(f"padding by {before} and {after} leaves nothing of axis {axis} of shape {x.shape}")
-        if (before or after) and before + size + after <= LONGEST_TABLE:
+        if (before or after) and (is_open(size, before, after) or before + size + after <= LONGEST_TABLE):
             tables.append(resizing.border(axis, size, before, after, mode))
         elif before or after:
             x = _joined(builder, x, axis, max(before, 0), max(after, 0), mode)

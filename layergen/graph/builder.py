@@ -1,8 +1,10 @@
 """Builds graphs, folding constants and dropping operations that do nothing."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 from math import prod
+from operator import floordiv
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,11 +13,12 @@ from numpy.typing import ArrayLike
 from layergen import ops
 from layergen.common.dtypes import DType
 from layergen.common.limits import MAX_FOLDED_ELEMENTS, MAX_FOLDED_TOTAL, MAX_NODES, MAX_RANK
-from layergen.common.sizes import Condition, TiedError, at, axes_of, is_open, settled, whole
+from layergen.common.reals import Real
+from layergen.common.sizes import Condition, Size, TiedError, at, axes_of, is_open, settled, typical, whole
 from layergen.errors import SpecError
 from layergen.graph.core import Graph, Node, Tensor, evaluate
 from layergen.graph.spelling import Spelling
-from layergen.ops import Cut, Expr, Op, Shape, Taps, Window
+from layergen.ops import Cut, Expr, Op, Sampling, Shape, Taps, Window
 from layergen.ops.elementwise import broadcast
 from layergen.ops.reduce import normalize_axis
 
@@ -45,30 +48,82 @@ class Builder:
         self.sizings: dict[Hashable, Sizing] = {}  # by a key that is the same at any size
         self.conditions: list[Condition] = []
         self.spelling = Spelling()
+        self.extents: set[int] = set()  # open sizes of tensors, which are therefore positive
         self.label = ""
         self.folded = 0
-        self.opened = False  # whether any input has an open axis
+
+    @property
+    def opened(self) -> bool:
+        return any(is_open(*tensor.shape) for tensor in self.inputs.values())
+
+    def blank(self) -> "Builder":
+        """Another, with the same inputs."""
+        other = Builder()
+        for name, tensor in self.inputs.items():
+            other.input(name, tensor.shape, tensor.dtype)
+        return other
+
+    def inherit(self, graph: Graph) -> None:
+        """Takes on the conditions of a graph that is being built again."""
+        for condition in graph.conditions:
+            self.label = condition.layer
+            self.require(condition)
 
     def finish(self, outputs: Mapping[str, Tensor]) -> Graph:
         graph = Graph(self.inputs, dict(outputs), tuple(self.nodes), self.named, tuple(self.conditions))
         return self.spelling.applied(graph.pruned())
 
-    def _varies(self, op: Op) -> bool:
+    def _varies(self, op: Op | Sampling) -> bool:
         return self.opened and settled(op) is not op
 
     def require(self, condition: Condition) -> None:
         """Tests it now at the typical size, and leaves any other to the graph's conditions."""
+        found, expected = condition.found, condition.expected
         if condition.always_holds:
             return
-        found, expected = condition.found, condition.expected
         if condition.relation == "==" and is_open(found) != is_open(expected):
-            largest = {axis.name: axis.most for axis in axes_of(found, expected)}
-            if at(found - expected, largest):
+            axes = axes_of(found, expected)
+            if all(at(found - expected, {a.name: a.typical * times for a in axes}) for times in (2, 257, 65537)):
                 raise TiedError(f"{condition.subject} is {found}; expected {expected}")
         if not condition.holds():
             raise SpecError(str(condition))
         if condition.relation != "==" or self.spelling.equate(found, expected):
             self.conditions.append(replace(condition, layer=self.label))
+
+    def agree(self, shape: Sequence[int], expected: Sequence[int], whose: str = "an input") -> bool:
+        """Whether they are equal at the typical size. If so, they are required to be at any other."""
+        if settled(tuple(shape)) != settled(tuple(expected)):
+            return False
+        for axis, (size, other) in enumerate(zip(shape, expected)):
+            self.require(Condition(f"the size of {whose} along axis {axis}", size, "==", other))
+        return True
+
+    def at_least(self, subject: str, size: int, least: int) -> bool:
+        """Whether it is so at the typical size. If so, it is required to be at any other."""
+        condition = Condition(subject, size, ">=", least)
+        if holds := condition.holds():
+            self.require(condition)
+        return holds
+
+    def divides(self, divisor: int, size: int, subject: str) -> bool:
+        """Whether it does at the typical size. If so, it is required to at any other."""
+        if holds := typical(size) % typical(divisor) == 0:
+            subject += "" if is_open(divisor) else f", which must be a multiple of {abs(divisor)},"
+            self.require(Condition(subject, size, "==", size // divisor * divisor))
+        return holds
+
+    def squeezed(self, shape: Shape, axes: Collection[int]) -> Shape:
+        """Without those of the axes that have size 1. An open one must not have, since the rank is fixed."""
+        for axis in axes:
+            single = typical(shape[axis]) == 1
+            self.require(Condition(f"the size of axis {axis}", shape[axis], "==" if single else ">=", 2 - single))
+        return tuple(size for axis, size in enumerate(shape) if typical(size) != 1 or axis not in axes)
+
+    def inferred(self, total: int, others: Sequence[int]) -> int:
+        """The size that makes up the total with the others, if there is one."""
+        return reduce(
+            floordiv, sorted(map(self.spelling.of, others), key=is_open, reverse=True), self.spelling.of(total)
+        )
 
     def _fitted(self, op: Op, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         """Requires what `op` needs of open sizes, and gives those that must be equal one spelling."""
@@ -90,7 +145,7 @@ class Builder:
         return self.nodes[-1].outputs[0]
 
     def input(self, name: str, shape: Shape, dtype: DType = DType.FLOAT32) -> Tensor:
-        self.opened |= is_open(*shape)
+        self.extents.update(filter(is_open, shape))
         self.inputs[name] = self.named[name] = Tensor(tuple(shape), dtype)
         return self.inputs[name]
 
@@ -119,6 +174,7 @@ class Builder:
         shape = op.infer(*shapes)
         usual = inputs[0].dtype if op.exact and op.dtypes[0] == DType.FLOAT32 else op.dtypes[0]
         outputs = tuple(Tensor(shape, each) for each in (dtype or usual, *op.dtypes[1:]))
+        self.extents.update(filter(is_open, shape))
         if len(outputs) == 1 and all(tensor.data is not None for tensor in inputs) and not self._varies(op):
             self.folded += op.flops(*shapes) // FLOPS_PER_FOLDED_ELEMENT
             self.reserve(shape)
@@ -175,8 +231,15 @@ class Builder:
         return self.apply(ops.Elementwise(expr, shape), *kept, dtype=dtype)
 
     def count(self, start: int, length: int = 1, dtype: DType = DType.FLOAT32) -> Tensor:
-        """The whole numbers from `start` on. By default just that one: an open size as a value."""
+        """The whole numbers from `start` on. Either may be open."""
         return self.apply(ops.Count(start, length), dtype=dtype)
+
+    def number(self, value: Real | float, dtype: DType = DType.FLOAT32) -> Tensor:
+        """A size, or a formula of sizes, as a tensor of one element."""
+        if not isinstance(value, Real):
+            return self.count(value, dtype=dtype) if isinstance(value, Size) else self.constant([value], dtype)
+        expr = ops.X if value.function == "same" else ops.call(value.function, *(ops.X, ops.Y)[: len(value.operands)])
+        return self.map(expr, *map(self.number, value.operands))
 
     def stored(self, x: Tensor, dtype: DType) -> Tensor:
         """The same values in another type, which must hold them."""
@@ -194,11 +257,13 @@ class Builder:
 
     def slice(self, x: Tensor, cuts: Mapping[int, slice]) -> Tensor:
         """Python's slicing, along the given axes."""
-        op = everything = ops.Slice.whole(x.shape)
-        for axis, cut in cuts.items():
-            axis = normalize_axis(axis, x.shape)
-            op = op.along(axis, op.ranges[axis].then(Cut.of(cut, op.ranges[axis].length)))
-        return x if op == everything else self.apply(op, x)
+        cuts = {normalize_axis(axis, x.shape): cut for axis, cut in cuts.items()}
+        return self.cut(x, {axis: Cut.of(cut, x.shape[axis], self.extents) for axis, cut in cuts.items()})
+
+    def cut(self, x: Tensor, cuts: Mapping[int, Cut]) -> Tensor:
+        """The cuts must lie within their axes."""
+        op = ops.Slice(tuple(cuts.get(axis, Cut(0, size)) for axis, size in enumerate(x.shape)))
+        return x if op == ops.Slice.whole(x.shape) else self.apply(op, x)
 
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         axis = normalize_axis(axis, parts[0].shape)
@@ -216,11 +281,16 @@ class Builder:
         wide = sorted({normalize_axis(axis, x.shape) for axis in axes if x.shape[normalize_axis(axis, x.shape)] != 1})
         return self.apply(ops.Reduce(kind, tuple(wide)), x) if wide else x
 
-    def resample(self, x: Tensor, tables: Sequence[Taps]) -> Tensor:
+    def resample(self, x: Tensor, tables: Sequence[Taps | Sampling]) -> Tensor:
         """Applies any number of tables, each along its own axis."""
-        tables = [taps for taps in tables if not taps.copies(x.shape[taps.axis])]
-        for first in range(0, len(tables), 2):
-            x = self.apply(ops.Resample(tuple(tables[first : first + 2])), x)
+        rules = [each for each in tables if isinstance(each, Sampling)]
+        rules = rules if any(map(self._varies, rules)) else []
+        listed = [each.table() if isinstance(each, Sampling) else each for each in tables if each not in rules]
+        listed = [taps for taps in listed if not taps.copies(x.shape[taps.axis])]
+        for first in range(0, len(listed), 2):
+            x = self.apply(ops.Resample(tuple(listed[first : first + 2])), x)
+        for first in range(0, len(rules), 2):
+            x = self.apply(ops.Resize(tuple(rules[first : first + 2])), x)
         return x
 
 

@@ -1,6 +1,6 @@
 """Layers that several formats share, written once in terms of the core operations."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from layergen.errors import SpecError
 from layergen.graph.builder import Builder
 from layergen.graph.core import Tensor
 from layergen.graph.transposed import phase_channels, split_axis
-from layergen.ops import Window, X, Y, call
+from layergen.ops import Shape, Window, X, Y, call, resizing
 from layergen.ops.cells import Cell
 from layergen.ops.recurrent import Stage
 
@@ -23,6 +23,10 @@ def linear(builder: Builder, x: Tensor, weight: np.ndarray, bias: np.ndarray | N
     return builder.reshape(product, (*x.shape[:-1], len(weight)))
 
 
+def zeros(builder: Builder, shape: Shape) -> Tensor:
+    return builder.map(ops.const(0), shape=shape)
+
+
 def softmax(builder: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
     powers = builder.map(call("exp", X - Y), x, builder.reduce("max", x, axes))
     return builder.map(X / Y, powers, builder.reduce("sum", powers, axes))
@@ -30,7 +34,7 @@ def softmax(builder: Builder, x: Tensor, axes: Sequence[int]) -> Tensor:
 
 def matmul(builder: Builder, a: Tensor, b: Tensor) -> Tensor:
     """As in NumPy."""
-    if not a.shape or not b.shape or a.shape[-1] != b.shape[-2:][0]:
+    if not a.shape or not b.shape or not builder.agree(a.shape[-1:], b.shape[-2:][:1]):
         raise SpecError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
     if b.data is not None and b.data.ndim == 2:
         return linear(builder, a, np.ascontiguousarray(b.data.T), None)
@@ -118,11 +122,11 @@ def recurrent(
         linear(builder, x, cell.weight, cell.bias), (batch, length, len(cell.bias) // width, width)
     )
     if lengths:
-        steps, ends = builder.constant(np.arange(length)[:, None]), builder.reshape(lengths, (batch, 1, 1))
+        steps, ends = builder.reshape(builder.count(0, length), (length, 1)), builder.reshape(lengths, (batch, 1, 1))
         active = builder.map(call("if_greater", Y, X, 1, 0), steps, ends)
         flags = builder.map(X, builder.reshape(active, (batch, length, 1, 1)), shape=(width,))
         vectors, cell = builder.concat([vectors, flags], 2), cell.pausing()
-    given = [state or builder.constant(np.zeros((batch, width))) for state in [*first, *[None] * cell.states]]
+    given = [state or zeros(builder, (batch, width)) for state in [*first, *[None] * cell.states]]
     start = builder.concat([builder.reshape(state, (batch, 1, width)) for state in given[: cell.states]], 1)
     order = {1: slice(None, None, -1 if backwards else 1)}
     matrices = [builder.constant(np.ascontiguousarray(matrix)) for matrix in cell.matrices]
@@ -136,8 +140,8 @@ def recurrent(
 
 def cumulative_sum(builder: Builder, x: Tensor, axis: int) -> Tensor:
     before, after = prod(x.shape[:axis]), prod(x.shape[axis:][1:])
-    terms, zeros = builder.reshape(x, (before, x.shape[axis], 1, after)), builder.constant(np.zeros((before, 1, after)))
-    return builder.reshape(builder.apply(ops.Recurrent((Stage((X + Y,)),)), terms, zeros), x.shape)
+    terms, start = builder.reshape(x, (before, x.shape[axis], 1, after)), zeros(builder, (before, 1, after))
+    return builder.reshape(builder.apply(ops.Recurrent((Stage((X + Y,)),)), terms, start), x.shape)
 
 
 def depth_to_space(builder: Builder, x: Tensor, block: tuple[int, int], *, channels_first: bool) -> Tensor:
@@ -153,9 +157,16 @@ def depth_to_space(builder: Builder, x: Tensor, block: tuple[int, int], *, chann
     return builder.reshape(spread, (batch, channels, height * block[0], width * block[1]))
 
 
+def tiles(builder: Builder, x: Tensor, block: int) -> bool:
+    """Whether square blocks of this side cover the image exactly."""
+    return all(
+        builder.divides(block, size, f"the input's {name}") for name, size in zip(("height", "width"), x.shape[2:])
+    )
+
+
 def space_to_depth(builder: Builder, x: Tensor, block: int, *, channels_first: bool) -> Tensor:
     """The inverse of `depth_to_space`."""
-    if len(x.shape) != 4 or block < 1 or x.shape[2] % block or x.shape[3] % block:
+    if len(x.shape) != 4 or block < 1 or not tiles(builder, x, block):
         raise SpecError(f"cannot cut shape {x.shape} into blocks of {block}x{block} pixels")
     batch, channels, height, width = x.shape[0], x.shape[1], x.shape[2] // block, x.shape[3] // block
     blocks = builder.reshape(x, (batch, channels, height, block, width, block))
@@ -188,7 +199,17 @@ def conv_transpose(
     stride = window.y.stride, window.x.stride
     if max(stride) > 1:
         phases = depth_to_space(builder, phases, stride, channels_first=False)
-    return builder.slice(phases, {2: rows.kept, 3: columns.kept})
+    return builder.cut(phases, {2: rows.kept, 3: columns.kept})
+
+
+def adaptive_maximum(builder: Builder, x: Tensor, outputs: Mapping[int, int]) -> Tensor:
+    """The largest in each of so many windows along some axes, which are those of an adaptive average."""
+    for axis, count in outputs.items():
+        windows = builder.resample(x, [resizing.adaptive_windows(axis, x.shape[axis], count)])
+        before, after = x.shape[:axis], x.shape[axis + 1 :]
+        apart = builder.reshape(windows, (*before, count, windows.shape[axis] // count, *after))
+        x = builder.reshape(builder.reduce("max", apart, [axis + 1]), (*before, count, *after))
+    return x
 
 
 def local_response_norm(

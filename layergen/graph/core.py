@@ -14,7 +14,7 @@ from layergen.common.dtypes import DType
 from layergen.common.limits import MAX_ELEMENTS, MAX_RANK
 from layergen.common.sizes import Condition, settled, typical
 from layergen.errors import SpecError
-from layergen.ops import AvgPool, Conv, Elementwise, Op, Resample, Shape
+from layergen.ops import AvgPool, Conv, Elementwise, Op, Resample, Resize, Shape
 from layergen.ops.pool import Selection
 
 FLOPS_PER_ELEMENT = 16  # what moving one float is worth
@@ -150,7 +150,7 @@ def _operand(op: Op, array: np.ndarray | None, dtype: type) -> np.ndarray:
     assert array is not None, "a tensor is used before it is computed"
     if array.dtype not in (np.int32, np.int64) or isinstance(op, Conv | Selection | AvgPool):
         return np.asarray(array, dtype)
-    return array.astype(np.longdouble) if isinstance(op, Elementwise | Resample) else array
+    return array.astype(np.longdouble) if isinstance(op, Elementwise | Resample | Resize) else array
 
 
 def _held(tensor: Tensor, array: np.ndarray | None, dtype: type) -> np.ndarray:

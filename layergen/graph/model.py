@@ -2,9 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
+from functools import partial
 
 from layergen.graph import Builder, Graph, Source
 from layergen.graph.fitting import fitted
+from layergen.graph.opening import explained
 from layergen.graph.source import DeclaredShape
 from layergen.ops import Shape
 
@@ -14,6 +16,7 @@ class Model(Source):
 
     name: str
     outputs: tuple[str, ...]
+    is_network = True
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -32,7 +35,8 @@ class Model(Source):
         return self.declared_shapes()
 
     def graph(self, shapes: Mapping[str, Shape]) -> Graph:
-        return fitted(self.name, self._translated, self.fixed_shapes(), {name: shapes[name] for name in self.inputs})
+        graph_of = partial(fitted, self.name, self._translated, self.fixed_shapes())
+        return explained(self.name, graph_of, {name: shapes[name] for name in self.inputs})
 
     def _translated(self, shapes: Mapping[str, Shape], builder: Builder) -> Graph:
         dtypes = self.input_dtypes()

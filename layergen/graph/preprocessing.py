@@ -72,6 +72,14 @@ class Preprocessed(Model):
     def fixed_shapes(self) -> dict[str, DeclaredShape]:
         return self._framed(self.model.fixed_shapes())
 
+    def axis_names(self) -> dict[str, tuple[str, ...]]:
+        names = self.model.axis_names()
+        return (
+            names | {self.image: in_layout(names[self.image], "NHWC")}
+            if self.layout == "NCHW" and self.image in names
+            else names
+        )
+
     def input_dtypes(self) -> dict[str, DType]:
         return self.model.input_dtypes() | {self.image: DType.UINT8}
 
@@ -93,6 +101,7 @@ class Preprocessed(Model):
         mean, factor = (builder.constant(np.reshape(values, shape)) for values in (self.mean, np.reciprocal(self.std)))
         given = builder.inputs | {self.image: builder.map((ops.X - ops.Y) * ops.Z, pixels, mean, factor)}
         inner = self.model.graph({name: tensor.shape for name, tensor in given.items()})
+        builder.conditions += inner.conditions
         fed = {tensor: given[name] for name, tensor in inner.inputs.items()}
         builder.nodes += [replace(node, inputs=tuple(fed.get(t, t) for t in node.inputs)) for node in inner.nodes]
         builder.named |= {name: fed.get(tensor, tensor) for name, tensor in (inner.named | inner.outputs).items()}

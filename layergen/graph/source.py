@@ -16,11 +16,16 @@ class Source(ABC):
     """A layer or a model: a picklable description that becomes a graph once its input shapes are known."""
 
     has_weights: bool = True  # if not, its graph holds seeded random ones: good for checking and timing only
+    is_network: bool = False  # and so usually given whole images, where a layer is given a feature map
     precision: str = "float32"  # what it is compiled at, unless the caller says
 
     @abstractmethod
     def declared_shapes(self) -> dict[str, DeclaredShape]:
         """Each input's name, in argument order, with what is known of its shape. Images are NCHW."""
+
+    def axis_names(self) -> dict[str, tuple[str, ...]]:
+        """What its file calls the axes of inputs. An empty name is none."""
+        return {}
 
     def input_dtypes(self) -> dict[str, DType]:
         return dict.fromkeys(self.declared_shapes(), DType.FLOAT32)
@@ -34,4 +39,4 @@ class Source(ABC):
 
     @abstractmethod
     def graph(self, shapes: Mapping[str, Shape]) -> Graph:
-        """The graph for inputs of these shapes."""
+        """The graph for inputs of these shapes, whose sizes may be open."""

@@ -8,10 +8,11 @@ from math import gcd, prod
 import numpy as np
 
 from layergen.common.limits import MAX_NODES
+from layergen.common.sizes import is_open, typical
 from layergen.errors import SpecError
 from layergen.graph.builder import Builder
 from layergen.graph.core import Tensor
-from layergen.ops import Axis, Window, X
+from layergen.ops import Axis, Cut, Window, X
 
 # Up to here each phase of a grouped layer stays a convolution of its own, so that depthwise stays depthwise.
 _MAX_SEPARATE_PHASES = 16
@@ -36,20 +37,20 @@ class Split:
 
     phases: tuple[Phase, ...]
     length: int
-    kept: slice
+    kept: Cut
 
 
 def split_axis(size: int, axis: Axis, crop: Sequence[int]) -> Split:
     """Counts phases from the first output kept, or from the canvas's edge if that makes more of them equal."""
     canvas = (size - 1) * axis.stride + axis.extent
     outputs = canvas - sum(crop)
-    if outputs < 1:
+    if typical(outputs) < 1:
         raise SpecError(f"a transposed convolution's padding is {tuple(crop)}; expected less than {canvas} in all")
     splits = []
     for skipped in (0, crop[0] % axis.stride):
         length = -(-(skipped + outputs) // axis.stride)
         phases = tuple(_phase(size, axis, crop[0] - skipped + offset, length) for offset in range(axis.stride))
-        splits.append(Split(phases, length, slice(skipped, skipped + outputs)))
+        splits.append(Split(phases, length, Cut(skipped, outputs)))
     return min(splits, key=lambda split: len(set(split.phases)))
 
 
@@ -60,7 +61,7 @@ def _phase(size: int, axis: Axis, position: int, length: int) -> Phase:
         return Phase()
     start = (position - taps[0] * axis.dilation) // axis.stride
     stop = (position - taps[-1] * axis.dilation) // axis.stride + length
-    if start >= size or stop <= 0:
+    if not is_open(size) and (start >= size or stop <= 0):
         return Phase()
     dilation = axis.dilation // gcd(axis.dilation, axis.stride) if len(taps) > 1 else 1
     window = Axis(len(taps), 1, dilation, before=max(-start, 0), after=max(stop - size, 0))
@@ -100,9 +101,12 @@ def _convolve(
     weight = np.stack([filters[..., y.taps, :][..., x.taps] for y, x in run], axis=1)
     if bias is not None:
         bias = np.tile(bias.reshape(groups, per_group), len(run)).ravel()
-    x = builder.slice(x, {2: slice(row.start, row.stop), 3: slice(column.start, column.stop)})
+    phases = {2: row, 3: column}
+    # An open axis may end before a phase's first input, so there the result is cut instead.
+    later = {axis: Cut(phases[axis].start, shape[axis]) for axis in phases if is_open(x.shape[axis])}
+    x = builder.slice(x, {axis: slice(each.start, each.stop) for axis, each in phases.items() if axis not in later})
     weight = weight.reshape(prod(weight.shape[:3]), *weight.shape[3:])
-    result = builder.conv(x, weight, bias, Window(row.window, column.window), groups)
+    result = builder.cut(builder.conv(x, weight, bias, Window(row.window, column.window), groups), later)
     if groups == 1 or len(run) == 1:
         return result
     by_group = builder.reshape(result, (shape[0], groups, len(run), per_group, *size))

@@ -14,4 +14,5 @@ from layergen.ops.pool import FLT_MAX, AvgPool, ChannelMax, MaxPool
 from layergen.ops.recurrent import Recurrent
 from layergen.ops.reduce import Reduce
 from layergen.ops.resample import Resample, Taps
+from layergen.ops.resizing import Resize, Sampling
 from layergen.ops.window import Axis, Window

@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from layergen.common.sizes import Condition, typical
 from layergen.errors import SpecError
 from layergen.ops.base import Op, Shape
 from layergen.ops.expr import Expr, X, call
@@ -56,9 +57,14 @@ class GridSample(Op):
         image, points = shapes
         if not 3 <= len(image) == len(points) <= 5 or (points[0], points[-1]) != (image[0], len(image) - 2):
             raise SpecError(f"a grid of shape {points} does not fit an input of shape {image}, with 1 to 3 sides")
-        if max(image[2:]) > self.farthest // 2:
+        if max(map(typical, image[2:])) > self.farthest // 2:
             raise SpecError(f"the input's shape is {image}; expected sides of at most {self.farthest // 2}")
         return *image[:2], *points[1:-1]
+
+    def conditions(self, *shapes: Shape) -> Iterator[Condition]:
+        image, points = shapes
+        yield from (Condition("the batch of the grid", own, "==", other) for own, other in zip(points, image[:1]))
+        yield from (Condition("a side of the input", side, "<=", self.farthest // 2) for side in image[2:])
 
     def flops(self, *shapes: Shape) -> int:
         return 2 * prod(self.infer(*shapes)) * len(self.weights) ** shapes[1][-1]

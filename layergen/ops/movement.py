@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from math import gcd, prod
 from typing import NamedTuple
 
 import numpy as np
 
-from layergen.common.sizes import Condition, OpenAxis, axes_of, greater, lesser, settled, typical, whole
+from layergen.common.sizes import Condition, OpenAxis, axes_of, greater, lesser, positive, settled, typical, whole
 from layergen.errors import SpecError
 from layergen.ops.base import Op, Shape
 from layergen.ops.elementwise import matching
@@ -72,20 +72,25 @@ class Cut(NamedTuple):
     step: int = 1
 
     @staticmethod
-    def of(cut: slice, size: int) -> Cut:
-        """As Python slices a sequence of this size. The length is 0 or less if nothing is left."""
+    def of(cut: slice, size: int, extents: Container[int] = ()) -> Cut:
+        """As Python slices a sequence of this size. The length is 0 or less if nothing is left.
+
+        `extents` are open sizes that are known to be positive.
+        """
         step = 1 if cut.step is None else int(cut.step)
-        low, high = (0, size) if step > 0 else (-1, size - 1)
 
         def place(index: int | None, default: int) -> int:
             if index is None:
                 return default
             index = whole(index)
-            return lesser(greater(index + size * counts_back(index), low), high)
+            return index + size * (0 if index in extents else 1 if -index in extents else positive(-index))
 
-        first, last = (low, high) if step > 0 else (high, low)
-        start = place(cut.start, first)
-        length = -((start - place(cut.stop, last)) // step)
+        if step > 0:
+            start, stop = place(cut.start, 0), lesser(place(cut.stop, size), size)
+            start = start if start in extents else greater(start, 0)
+        else:
+            start, stop = lesser(place(cut.start, size - 1), size - 1), greater(place(cut.stop, -1), -1)
+        length = -((start - stop) // step)
         return Cut(start, length, 1 if length == 1 else step)
 
     @property
@@ -96,11 +101,6 @@ class Cut(NamedTuple):
         return Cut(
             self.start + other.start * self.step, other.length, 1 if other.length == 1 else self.step * other.step
         )
-
-
-def counts_back(index: int) -> int:
-    """1 if it is negative, or else 0."""
-    return lesser(greater(-index, 0), 1)
 
 
 @dataclass(frozen=True)

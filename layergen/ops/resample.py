@@ -33,6 +33,10 @@ class Taps:
         table = np.where(factors == 0, -1, table)
         return Taps(axis, tuple(zip(*table.T.tolist())), tuple(zip(*factors.T.tolist())))
 
+    @property
+    def taps(self) -> int:
+        return len(self.indices[0])
+
     def copies(self, size: int) -> bool:
         """Whether it leaves an axis of this size as it is."""
         return len(self.indices) == size and self == Taps.of(self.axis, np.arange(size))
@@ -67,7 +71,7 @@ class Resample(Op):
         return not self.accumulate and all(set(taps.weights) == {(1.0,)} for taps in self.tables)
 
     def flops(self, *shapes: Shape) -> int:
-        return 2 * prod(self.infer(*shapes)) * prod(len(taps.indices[0]) for taps in self.tables)
+        return 2 * prod(self.infer(*shapes)) * prod(taps.taps for taps in self.tables)
 
     def evaluate(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
         (array,) = arrays

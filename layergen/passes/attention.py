@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from layergen import ops
 from layergen.common.dtypes import DType
-from layergen.common.sizes import typical
+from layergen.common.sizes import is_open, typical
 from layergen.graph import Node, Tensor
 from layergen.ops import Expr, X, Y
 from layergen.passes.editor import Editor
@@ -24,10 +24,12 @@ def fuse_attention(editor: Editor) -> None:
         softmax = normalization(editor, last)
         if not softmax or softmax.op != SOFTMAX or typical(weights.shape[-2]) < FEWEST_QUERIES:
             continue
+        if is_open(mixing.outputs[0].shape[-1]):
+            continue
         if editor.uses(softmax.inputs[0]) == 2 and (scoring := editor.writer(softmax.inputs[0])):
             windows = _in_windows(editor, scoring) if weights.shape[:-2] == mixing.outputs[0].shape[:-2] else None
             scoring, masking = windows or (scoring, None)
-            if isinstance(scoring.op, ops.MatMul):
+            if isinstance(scoring.op, ops.MatMul) and not is_open(scoring.inputs[0].shape[-1]):
                 editor.replace(mixing, *_fused(editor, scoring, masking, mixing))
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from layergen import ops
 from layergen.common.dtypes import DType
-from layergen.common.sizes import is_open
+from layergen.common.sizes import typical
 from layergen.graph import Node, Tensor
 from layergen.ops import Expr, X, Y, call
 from layergen.passes.affine import as_line
@@ -18,7 +18,7 @@ LENGTHS = range(16, 4097)  # shorter rows leave lanes empty, and longer ones nee
 def fuse_normalizations(editor: Editor) -> None:
     for node in editor.nodes(ops.Elementwise):
         shape = node.outputs[0].shape
-        if shape and not is_open(shape[-1]) and shape[-1] in LENGTHS and (fused := normalization(editor, node)):
+        if shape and typical(shape[-1]) in LENGTHS and (fused := normalization(editor, node)):
             editor.replace(node, _on_codes(editor, fused))
 
 

@@ -16,7 +16,7 @@ def only_selects(op: ops.Op) -> bool:
             return not op.indices and all(max(axis.before, axis.after) < axis.extent for axis in settled(op.window))
         case ops.Resample():
             return op.exact and all(row[0] >= 0 for taps in op.tables for row in taps.indices)
-    return isinstance(op, Movement)
+    return isinstance(op, Movement | ops.Resize) and op.exact
 
 
 def on_codes(op: ops.Op, encode: Callable[[float], float | None]) -> ops.Op | None:

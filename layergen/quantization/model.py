@@ -36,6 +36,9 @@ class QuantizedModel(Model):
     def fixed_shapes(self) -> dict[str, DeclaredShape]:
         return self.model.fixed_shapes()
 
+    def axis_names(self) -> dict[str, tuple[str, ...]]:
+        return self.model.axis_names()
+
     def input_dtypes(self) -> dict[str, DType]:
         return self.model.input_dtypes()
 
@@ -44,6 +47,7 @@ class QuantizedModel(Model):
 
     def translate(self, builder: Builder) -> None:
         graph = self.graph({name: tensor.shape for name, tensor in builder.inputs.items()})
+        builder.conditions += graph.conditions
         fed = {tensor: builder.inputs[name] for name, tensor in graph.inputs.items()}
         builder.nodes += [replace(node, inputs=tuple(fed.get(t, t) for t in node.inputs)) for node in graph.nodes]
         builder.named |= {name: fed.get(tensor, tensor) for name, tensor in (graph.named | graph.outputs).items()}

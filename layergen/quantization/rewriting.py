@@ -32,6 +32,7 @@ class _Rewrite:
     def finish(self) -> Graph:
         graph = self.survey.graph
         self.builder.inputs = graph.inputs
+        self.builder.inherit(graph)
         for node in graph.nodes:
             self.builder.label = node.label
             self._visit(node)

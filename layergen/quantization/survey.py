@@ -112,7 +112,7 @@ def _groups(graph: Graph) -> dict[Tensor, Group]:
 
 def _keeps_channels(link: Node) -> bool:
     match link.op:
-        case ops.Resample():
+        case ops.Resample() | ops.Resize():
             return all(taps.axis != 1 for taps in link.op.tables)
         case ops.Pad():
             return not any(link.op.widths[1])

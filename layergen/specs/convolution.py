@@ -8,6 +8,7 @@ import numpy as np
 from layergen import ops
 from layergen.common import arguments
 from layergen.common.limits import MAX_WEIGHT_FLOATS
+from layergen.common.sizes import greater
 from layergen.errors import SpecError
 from layergen.graph import Builder, Tensor, borders
 from layergen.ops import Shape, Window
@@ -77,10 +78,10 @@ class Conv2d(Layer):
             return builder.pad(x, [(0, 0), (0, 0), *window.margins], self.pad_value)
         for axis, sides in enumerate(window.margins, start=2):
             size = x.shape[axis]
-            most = {"reflect": size - 1, "circular": size}.get(self.padding_mode, max(sides))
-            if max(sides) > most:
+            most = {"reflect": size - 1, "circular": size}.get(self.padding_mode, widest := greater(*sides))
+            if not builder.at_least(f"the widest padding that axis {axis} allows", most, widest):
                 expected = f"at most {most} to {self.padding_mode}-pad an axis of {size}"
-                raise arguments.refusal("padding", max(sides), expected)
+                raise arguments.refusal("padding", widest, expected)
         return borders.pad(builder, x, [(0, 0), (0, 0), *window.margins], BORDERS[self.padding_mode])
 
 

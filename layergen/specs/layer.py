@@ -11,6 +11,7 @@ import numpy as np
 from layergen.common import arguments
 from layergen.errors import SpecError
 from layergen.graph import Builder, Graph, Source, Tensor
+from layergen.graph.opening import explained
 from layergen.graph.source import DeclaredShape
 from layergen.ops import Shape
 
@@ -91,6 +92,9 @@ class BoundLayer(Source):
         return {"x": None}
 
     def graph(self, shapes: Mapping[str, Shape]) -> Graph:
+        return explained(repr(self.layer), self._graph, shapes)
+
+    def _graph(self, shapes: Mapping[str, Shape]) -> Graph:
         builder = Builder()
         builder.label = repr(self.layer)
         results = self.layer.apply(builder, builder.input("x", shapes["x"]), *self.parameters())

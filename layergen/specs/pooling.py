@@ -32,6 +32,9 @@ class WindowPooling(Pooling):
     def _window(self, shape: Shape, dilation: Size = 1) -> Window:
         return geometry.window(shape, self.kernel_size, self.stride or self.kernel_size, self.padding, dilation)
 
+    def _rounded_up(self, window: Window, shape: Shape) -> Window:
+        return window if isinstance(self.padding, str) else window.rounded_up(shape)  # "same" rounds up already
+
 
 class MaxPool2d(WindowPooling):
     """As `torch.nn.MaxPool2d`, but `indices` are offsets into the whole input, in NCHW order."""
@@ -48,7 +51,7 @@ class MaxPool2d(WindowPooling):
 
     def apply(self, builder: Builder, x: Tensor, *parameters: np.ndarray) -> tuple[Tensor, ...]:
         window = self._window(x.shape, self.dilation)
-        window = window.rounded_up(x.shape) if self.ceil_mode else window
+        window = self._rounded_up(window, x.shape) if self.ceil_mode else window
         return builder.add(ops.MaxPool(window, indices=self.return_indices), x)
 
 
@@ -67,7 +70,7 @@ class AvgPool2d(WindowPooling):
         window = self._window(x.shape)
         # Declared padding may count; the overhang that ceil_mode adds never does.
         counted = (window if self.count_include_pad else Window()).margins
-        window = window.rounded_up(x.shape) if self.ceil_mode else window
+        window = self._rounded_up(window, x.shape) if self.ceil_mode else window
         return builder.add(ops.AvgPool(window, counted), x)
 
 

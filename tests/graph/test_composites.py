@@ -3,7 +3,8 @@ import pytest
 
 from layergen import ops
 from layergen.errors import SpecError
-from layergen.graph import Builder, composites, resizing
+from layergen.graph import Builder, composites
+from layergen.ops import resizing
 
 
 def build(function, shape, *args, **kwargs):
@@ -67,23 +68,27 @@ def test_local_response_norm():
 @pytest.mark.parametrize("size", [1, 2, 5])
 def test_borders_are_numpys(mode, size):
     x = np.arange(size) + 1.0
-    np.testing.assert_array_equal(resizing.border(0, size, 7, 11, mode).apply(x), np.pad(x, (7, 11), mode))
+    np.testing.assert_array_equal(resizing.border(0, size, 7, 11, mode).table().apply(x), np.pad(x, (7, 11), mode))
+
+
+def cubic(coordinates):
+    return resizing.filtered(0, 4, coordinates, -0.75, exclude_outside=False)
 
 
 def test_interpolation():
     x = np.array([0.0, 8, 16, 48])
     assert resizing.nearest(0, 4, [-1, 2, 9]).apply(x).tolist() == [0, 16, 48]
     assert resizing.linear(0, 4, [-1, 0.25, 2.5, 3.5]).apply(x).tolist() == [0, 2, 32, 48]
-    assert resizing.cubic(0, 4, [1, 1.5]).apply(x).tolist() == [8, 9.75]
+    assert cubic([1, 1.5]).apply(x).tolist() == [8, 9.75]
     assert resizing.filtered(0, 4, [0.5], -0.5, exclude_outside=True).apply(x) == pytest.approx(56 / 17)
     assert resizing.adaptive_average(0, 4, 3).apply(x).tolist() == [4, 12, 32]
 
 
 def test_a_whole_coordinate_reads_one_input():
     x = np.array([np.nan, 1, np.inf, np.nan])
-    assert resizing.linear(0, 4, [1]).apply(x) == resizing.cubic(0, 4, [1]).apply(x) == 1
+    assert resizing.linear(0, 4, [1]).apply(x) == cubic([1]).apply(x) == 1
 
 
 def test_a_huge_table_is_refused():
     with pytest.raises(SpecError, match="resampled to size"):
-        resizing.border(0, 4, 2**31, 0, "edge")
+        resizing.border(0, 4, 2**31, 0, "edge").table()

@@ -13,8 +13,8 @@ import numpy as np
 
 from layergen import ops
 from layergen.errors import SpecError
-from layergen.graph import Builder, composites, resizing
-from layergen.ops import Axis, Window, X, Y, Z, call, formulas
+from layergen.graph import Builder, composites
+from layergen.ops import Axis, Window, X, Y, Z, call, formulas, resizing
 
 MAX_ELEMENTS = 20_000
 CHANNELS = [1, 2, 3, 4, 6, 8, 12, 16, 17, 24, 32, 35]
@@ -252,7 +252,7 @@ class GraphMaker:
             options = [
                 resizing.nearest(axis, size, centres.astype(int)),
                 resizing.linear(axis, size, centres - 0.5),
-                resizing.cubic(axis, size, centres - 0.5),
+                resizing.filtered(axis, size, centres - 0.5, -0.75, exclude_outside=False),
                 resizing.adaptive_average(axis, size, outputs),
                 resizing.border(axis, size, 2, 1, "reflect"),
             ]

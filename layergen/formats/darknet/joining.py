@@ -4,13 +4,15 @@ from functools import partial, reduce
 
 import numpy as np
 
+from layergen.common.reals import POSITION
+from layergen.common.sizes import Condition, greater, is_open, lesser, settled, typical
 from layergen.errors import SpecError
 from layergen.formats.darknet.activations import NORMALIZER_EPSILON
 from layergen.formats.darknet.cfg import Section
 from layergen.formats.darknet.translation import Translation
 from layergen.formats.darknet.weights import Slot
-from layergen.graph import Builder, Tensor, resizing
-from layergen.ops import Shape, Taps, X, Y
+from layergen.graph import Builder, Tensor
+from layergen.ops import Sampling, Shape, X, Y
 
 
 def route(net: Translation, section: Section, x: Tensor) -> Tensor:
@@ -47,25 +49,32 @@ def sam(net: Translation, section: Section, x: Tensor) -> Tensor:
 
 
 def _product(net: Translation, section: Section, source: Tensor, gate: Tensor, expected: Shape) -> Tensor:
-    if gate.shape != expected:
+    if not net.builder.agree(gate.shape, expected):
         raise SpecError(f"the previous layer's shape is {gate.shape}; expected {expected} to scale {source.shape}")
     return net.activate(section, net.builder.map(X * Y, source, gate))
 
 
 def _fitted(builder: Builder, source: Tensor, shape: Shape) -> Tensor:
     """A shortcut's source in `shape`: strided if it is larger, spread out if smaller, and zero where it has nothing."""
-    ratios = [(max(1, have // want), max(1, want // have)) for have, want in zip(source.shape[2:], shape[2:])]
-    if ratios[0] != ratios[1]:
+    sides = list(zip(source.shape[2:], shape[2:]))
+    ratios = [(greater(1, have // want), greater(1, want // have)) for have, want in sides]
+    if settled(ratios[0]) != settled(ratios[1]):
         raise SpecError(f"cannot add shape {source.shape} to {shape}: heights and widths are in different ratios")
-    stride, spread = ratios[0]
-    cuts = {axis: slice(0, shape[axis] * stride, stride) for axis in (2, 3)}
-    source = builder.slice(source, {1: slice(shape[1]), **cuts})
+    (stride, spread), across = ratios
+    for found, expected in (across[0], stride), (spread, typical(spread)), (across[1], typical(spread)):
+        builder.require(Condition("the ratio between the inputs' sides", found, "==", expected))
+    spread, source = typical(spread), builder.slice(source, {1: slice(shape[1])})
+    if is_open(stride):
+        kept = [(have, lesser(want, -(-have // stride))) for have, want in sides]
+        rules = [Sampling("nearest", axis, *sizes, POSITION * stride) for axis, sizes in enumerate(kept, 2)]
+        source = builder.resample(source, rules)
+    else:
+        source = builder.slice(source, {axis: slice(0, shape[axis] * stride, stride) for axis in (2, 3)})
     if spread > 1:
-        tables = []
-        for axis in (2, 3):
-            cells, between = np.divmod(resizing.positions(source.shape[axis] * spread), spread)
-            tables.append(Taps.of(axis, np.where(between, -1, cells)))
-        source = builder.resample(source, tables)
+        batch, channels, height, width = source.shape
+        cells = builder.reshape(source, (batch, channels, height, 1, width, 1))
+        cells = builder.pad(cells, [(0, (spread - 1) * (axis in (3, 5))) for axis in range(6)])
+        source = builder.reshape(cells, (batch, channels, height * spread, width * spread))
     return builder.pad(source, [(0, want - have) for have, want in zip(source.shape, shape)])
 
 

@@ -18,7 +18,7 @@ def softmax(net: Translation, section: Section, x: Tensor) -> Tensor:
     """Over `groups` equal runs of each flattened image."""
     groups, temperature = section.integer("groups", 1, least=1), section.number("temperature", 1)
     batch, values = x.shape[0], x.size // x.shape[0]
-    if values % groups:
+    if not net.builder.divides(groups, values, "the number of values"):
         raise SpecError(f"groups is {groups}; expected a divisor of the input's {values} values")
     if temperature <= 0:
         raise SpecError(f"temperature is {temperature:g}; expected a positive number")

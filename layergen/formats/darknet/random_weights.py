@@ -5,6 +5,7 @@ from math import prod, sqrt
 import numpy as np
 
 from layergen import ops
+from layergen.common.sizes import settled
 from layergen.formats.darknet.weights import Weights
 from layergen.graph import Builder, Node, Tensor
 from layergen.ops import Shape
@@ -22,6 +23,7 @@ class RandomWeights(Weights):
         self._builder = builder
         self._random = np.random.default_rng(0)
         self._samples: dict[Tensor, np.ndarray] = {}
+        self._aliases: dict[Tensor, Tensor] = {}
         self._followed = 0
 
     def invent(self, role: str, shape: Shape, x: Tensor) -> np.ndarray:
@@ -38,7 +40,10 @@ class RandomWeights(Weights):
     def _mean_square(self, x: Tensor) -> float:
         with np.errstate(all="ignore"):
             for node in self._builder.nodes[self._followed :]:
-                self._samples[node.outputs[0]] = self._follow(node)
+                if _is_idle(node):  # only graphs with open sizes have it, and they are to get the same weights
+                    self._aliases[node.outputs[0]] = self._aliases.get(node.inputs[0], node.inputs[0])
+                else:
+                    self._samples[node.outputs[0]] = self._follow(node)
             self._followed = len(self._builder.nodes)
             return float(np.clip(np.nan_to_num(np.mean(self._sample(x) ** 2)), 1e-12, 1e12))
 
@@ -59,8 +64,14 @@ class RandomWeights(Weights):
                 return self._random.choice(np.concatenate([self._sample(part) for part in node.inputs]), SAMPLE_SIZE)
 
     def _sample(self, tensor: Tensor) -> np.ndarray:
+        tensor = self._aliases.get(tensor, tensor)
         if tensor.data is not None:
             return self._random.choice(tensor.data.ravel(), SAMPLE_SIZE).astype(np.float64)
         if tensor in self._samples:
             return self._random.permutation(self._samples[tensor])
         return self._random.standard_normal(SAMPLE_SIZE)
+
+
+def _is_idle(node: Node) -> bool:
+    moves = isinstance(node.op, ops.Slice | ops.Pad | ops.Reshape | ops.Resize)
+    return moves and settled(node.inputs[0].shape) == settled(node.outputs[0].shape)

@@ -1,11 +1,12 @@
 """Layers without weights that change an image's size: pooling, upsampling, reorganising and cropping."""
 
 from layergen import ops
+from layergen.common.reals import POSITION
 from layergen.errors import SpecError
 from layergen.formats.darknet.cfg import Section
 from layergen.formats.darknet.translation import Translation
-from layergen.graph import Tensor, composites, darknet_pooling, resizing
-from layergen.ops import Axis, Taps, Window, X
+from layergen.graph import Tensor, composites, darknet_pooling
+from layergen.ops import Axis, Sampling, Window, X
 
 
 def maxpool(net: Translation, section: Section, x: Tensor) -> Tensor:
@@ -31,9 +32,10 @@ def avgpool(net: Translation, section: Section, x: Tensor) -> Tensor:
 def upsample(net: Translation, section: Section, x: Tensor) -> Tensor:
     stride, scale = section.integer("stride", 2), section.number("scale", 1)
     if stride > 0:
-        tables = [Taps.of(axis, resizing.positions(x.shape[axis] * stride) // stride) for axis in (2, 3)]
+        source = (POSITION / stride).floor()
+        tables = [Sampling("nearest", axis, x.shape[axis], x.shape[axis] * stride, source) for axis in (2, 3)]
         return net.builder.resample(net.builder.map(X * scale, x), tables)
-    if stride == 0 or x.shape[2] % stride or x.shape[3] % stride:
+    if stride == 0 or not composites.tiles(net.builder, x, -stride):
         raise SpecError(f"stride is {stride}; expected a positive one, or minus a divisor of both sides of {x.shape}")
     block = Axis(-stride, -stride)
     return net.builder.map(X * (scale * stride**2), net.builder.apply(ops.AvgPool(Window(block, block)), x))
@@ -52,7 +54,7 @@ def reorg(net: Translation, section: Section, x: Tensor) -> Tensor:
         return reorg3d(net, section, x)
     stride = section.integer("stride", 1, least=1)
     batch, channels, height, width = x.shape
-    if channels % stride**2 or height % stride or width % stride:
+    if channels % stride**2 or not composites.tiles(net.builder, x, stride):
         raise SpecError(f"stride is {stride}; it must divide both sides of {x.shape}, and its square the channels")
     misread = net.builder.reshape(x, (batch, channels // stride**2, height * stride, width * stride))
     shape = (batch, channels * stride**2, height // stride, width // stride)
@@ -63,11 +65,10 @@ def crop(net: Translation, section: Section, x: Tensor) -> Tensor:
     cuts = {}
     for axis, key in ((2, "crop_height"), (3, "crop_width")):
         kept = section.integer(key, 1, least=1)
-        if kept > x.shape[axis]:
+        if not net.builder.at_least(f"the input's {key[5:]}", x.shape[axis], kept):
             raise SpecError(f"{key} is {kept}; expected at most the input's {x.shape[axis]}")
-        start = (x.shape[axis] - kept) // 2
-        cuts[axis] = slice(start, start + kept)
-    return net.builder.map(X if section.flag("noadjust") else X * 2 - 1, net.builder.slice(x, cuts))
+        cuts[axis] = ops.Cut((x.shape[axis] - kept) // 2, kept)
+    return net.builder.map(X if section.flag("noadjust") else X * 2 - 1, net.builder.cut(x, cuts))
 
 
 def _pooling_window(section: Section) -> dict[str, int]:

@@ -11,7 +11,7 @@ from layergen.formats.ncnn import int8
 from layergen.formats.ncnn.activations import fused_activation
 from layergen.formats.ncnn.kind import Kind, Step, Stored, check_reading, stored_weights
 from layergen.formats.ncnn.param import Layer
-from layergen.graph import Tensor, composites, quantized
+from layergen.graph import Builder, Tensor, composites, quantized
 from layergen.ops import Axis, Window
 
 SAME_UPPER, SAME_LOWER = -233, -234
@@ -36,7 +36,7 @@ def deconvolution(step: Step) -> Tensor:
     weight = by_group.swapaxes(1, 2).reshape(-1, by_group.shape[1], *weight.shape[2:])
     window, extra = _window(layer), layer.pair(18, 19, least=0)
     canvas = [(size - 1) * axis.stride + axis.extent + more for size, axis, more in zip(x.shape[2:], window, extra)]
-    crop = [(before, after - more) for (before, after), more in zip(_trim(layer, canvas), extra)]
+    crop = [(before, after - more) for (before, after), more in zip(_trim(step.builder, layer, canvas), extra)]
     return _activated(step, composites.conv_transpose(step.builder, x, weight, bias, window, crop, groups))
 
 
@@ -78,7 +78,7 @@ def _pads(layer: Layer) -> list[tuple[int, int]]:
     return [(top, layer.integer(16, top)), (left, layer.integer(15, left))]
 
 
-def _trim(layer: Layer, canvas: list[int]) -> list[tuple[int, int]]:
+def _trim(builder: Builder, layer: Layer, canvas: list[int]) -> list[tuple[int, int]]:
     """What a deconvolution cuts from each side of its canvas."""
     pads, wanted = _pads(layer), layer.pair(20, 21)
     if max(map(max, pads)) > 0:
@@ -86,7 +86,7 @@ def _trim(layer: Layer, canvas: list[int]) -> list[tuple[int, int]]:
     if min(wanted) <= 0:
         return [(0, 0), (0, 0)]
     cuts = [size - kept for size, kept in zip(canvas, wanted)]
-    if min(cuts) < 0 or pads[0][0] == 0:
+    if not all(builder.at_least("what is cut from the canvas", cut, 0) for cut in cuts) or pads[0][0] == 0:
         raise SpecError(f"cannot cut {tuple(canvas)} to {wanted}; expected a size no larger, and a pad of -233 or -234")
     return [(cut // 2, cut - cut // 2) if pads[0][0] == SAME_UPPER else (cut - cut // 2, cut // 2) for cut in cuts]
 

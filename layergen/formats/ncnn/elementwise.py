@@ -90,11 +90,14 @@ def binary_op(step: Step) -> Tensor:
 def _raised(step: Step, x: Tensor, other: Tensor) -> Tensor:
     """`x` with the rank of `other`. Axes are appended, unless it is a vector that does not fit the first axis."""
     ones, shape = (1,) * (len(other.shape) - len(x.shape)), x.shape[1:]
-    return step.reshape(x, ones + shape if len(shape) == 1 and shape[0] != other.shape[1] else shape + ones)
+    return step.reshape(
+        x,
+        ones + shape if len(shape) == 1 and ones and not step.builder.agree(shape, other.shape[1:2]) else shape + ones,
+    )
 
 
 def eltwise(step: Step) -> Tensor:
-    if len({x.shape[1:] for x in step.inputs}) > 1:
+    if not all(step.builder.agree((1, *x.shape[1:]), (1, *step.x.shape[1:])) for x in step.inputs):
         raise SpecError(f"the inputs' shapes are {', '.join(str(x.shape) for x in step.inputs)}; expected one shape")
     operation, terms = step.layer.integer(0), list(step.inputs)
     if operation == 1:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from layergen.common.reals import arithmetic, real, varies
 from layergen.errors import ModelError, SpecError
 from layergen.formats.ncnn.kind import Step, sizes
 from layergen.formats.ncnn.param import Layer, excerpt
@@ -45,6 +46,7 @@ _BINARY: dict[str, Callable[..., Any]] = {
     "lshift": lambda a, b: a << min(b, 32),
     "rshift": operator.rshift,
 }
+_SYMBOLS = {"+": "add", "-": "sub", "*": "mul", "/": "div", "//": "truncdiv"}
 
 
 def check_expressions(layer: Layer, *keys: int) -> Iterator[str]:
@@ -66,7 +68,10 @@ def evaluate(step: Step, key: int) -> Sequence[int]:
     try:
         with np.errstate(all="raise", under="ignore"):
             for token in reversed(_tokens(step.layer, key)):
-                if token in _BINARY:
+                count = 2 if token in _BINARY else token in _UNARY
+                if count and varies(*stack[-count:]):
+                    stack.append(_on_open_sizes(token, *(stack.pop() for _ in range(count))))
+                elif token in _BINARY:
                     stack.append(_BINARY[token](stack.pop(), stack.pop()))
                 elif token in _UNARY:
                     stack.append(_UNARY[token](stack.pop()))
@@ -74,11 +79,18 @@ def evaluate(step: Step, key: int) -> Sequence[int]:
                     stack.append(sizes(step.inputs[int(token[0])]).get(token[1], 1))
                 else:
                     stack.append(int(float(token)) if float(token).is_integer() else np.float32(token))
-                if abs(float(stack[-1])) > 2**31:
+                if not varies(stack[-1]) and abs(float(stack[-1])) > 2**31:
                     raise OverflowError("a number is too large")
     except (ArithmeticError, ValueError, TypeError) as error:
         raise SpecError(f"the expression of id {key} has no value: {error}") from None
-    return [int(number) for number in reversed(stack)]
+    return [arithmetic("trunc", number, single=True) for number in reversed(stack)]
+
+
+def _on_open_sizes(token: str, *operands: Any) -> Any:
+    if token == "round":
+        return arithmetic("floor", real(operands[0]) + 0.5)
+    name, operands = ("mul", operands * 2) if token == "square" else (_SYMBOLS.get(token, token), operands)
+    return arithmetic(name, *operands, single=True)
 
 
 def _tokens(layer: Layer, key: int) -> list[str]:

@@ -1,16 +1,18 @@
 """Layers that change a blob's extent: Padding, Crop and Interp."""
 
 from collections.abc import Iterator, Sequence
-
-import numpy as np
+from math import floor
 
 from layergen.common.limits import MAX_IMAGE_SIDE
+from layergen.common.reals import POSITION, Real, real
+from layergen.common.sizes import differs, greater, lesser, positive, typical
 from layergen.errors import SpecError
 from layergen.formats.ncnn import expressions
 from layergen.formats.ncnn.kind import ANY, Kind, Step, Stored, check_inputs, sizes
 from layergen.formats.ncnn.param import AUTO, Layer
-from layergen.graph import Tensor, borders, resizing
-from layergen.ops import Taps, X, Y, Z, call
+from layergen.graph import Tensor, borders
+from layergen.ops import Cut, Sampling, X, Y, Z, call
+from layergen.ops.resizing import USUAL_CUBIC
 
 _NEAREST, _BILINEAR, _BICUBIC = 1, 2, 3
 _BORDERS = {1: "edge", 2: "reflect"}
@@ -33,8 +35,10 @@ def padding(step: Step) -> Tensor:
         raise SpecError(f"id 6 is {values.size}; expected a value for each of {result.shape[1]} channels")
     fill = builder.constant(values.reshape(-1, *[1] * (len(x.shape) - 2)))
     for axis, before, _ in padded:
-        position = resizing.positions(result.shape[axis]).reshape(-1, *[1] * (len(x.shape) - 1 - axis))
-        inside = builder.constant((position >= before) & (position < before + x.shape[axis]))
+        length = result.shape[axis]
+        position = builder.reshape(builder.count(-before, length), (length, *[1] * (len(x.shape) - 1 - axis)))
+        within = call("if_greater", 0, X, 0, call("if_greater", Y, X, 1, 0))
+        inside = builder.map(within, position, builder.number(x.shape[axis]))
         result = builder.map(call("if_greater", Y, 0, X, Z), result, inside, fill)
     return result
 
@@ -43,9 +47,10 @@ def crop(step: Step) -> Tensor:
     layer, x = step.layer, step.x
     spans = _ranges(step) if _has_ranges(layer) else _offsets(step)
     for axis, (start, end) in spans.items():
-        if not 0 <= start < end <= x.shape[axis]:
+        margins = {"the start": start, "the length, less one,": end - start - 1, "what follows": x.shape[axis] - end}
+        if not all(step.builder.at_least(f"along axis {axis}, {name}", size, 0) for name, size in margins.items()):
             raise SpecError(f"cannot keep {start} to {end} along axis {axis - 1} of a blob of shape {x.shape[1:]}")
-    return step.builder.slice(x, {axis: slice(*span) for axis, span in spans.items()})
+    return step.builder.cut(x, {axis: Cut(start, end - start) for axis, (start, end) in spans.items()})
 
 
 def _has_expressions(layer: Layer) -> bool:
@@ -71,7 +76,8 @@ def _ranges(step: Step) -> dict[int, tuple[int, int]]:
     cuts = (
         slice(None if start == AUTO else start, None if end in (AUTO, 0) else end) for start, end in zip(starts, ends)
     )
-    return {axis: cut.indices(step.x.shape[axis])[:2] for axis, cut in zip(axes, cuts)}
+    kept = {axis: Cut.of(cut, step.x.shape[axis], step.builder.extents) for axis, cut in zip(axes, cuts)}
+    return {axis: (cut.start, cut.start + cut.length) for axis, cut in kept.items()}
 
 
 def _offsets(step: Step) -> dict[int, tuple[int, int]]:
@@ -79,7 +85,7 @@ def _offsets(step: Step) -> dict[int, tuple[int, int]]:
     for axis, (name, size) in enumerate(sizes(step.x).items(), 1):
         start, skipped, cap = map(step.layer.integer, _CROP_IDS[name])
         if not _has_reference(step.layer):
-            length = size - start - skipped if cap == AUTO else min(cap, size - start - skipped)
+            length = size - start - skipped if cap == AUTO else lesser(cap, size - start - skipped)
         elif name == "c" and len(step.inputs[1].shape) != len(step.x.shape):
             length = size
         else:
@@ -94,7 +100,7 @@ def interp(step: Step) -> Tensor:
     x = step.reshape(x, (x.shape[1], 1, 1)) if vector else x
     if layer.values.get(9):
         wanted = [sizes(x)["h"], *reversed(expressions.evaluate(step, 9))]
-        if len(wanted) not in (2, 3) or min(wanted) < 1:
+        if len(wanted) not in (2, 3) or min(map(typical, wanted)) < 1:
             raise SpecError(f"the expression of id 9 gives {wanted[:0:-1]}; expected a width, and perhaps a height")
     elif layer.integer(5):
         wanted = [sizes(step.inputs[1]).get(name, 1) for name in "hw"]
@@ -105,29 +111,35 @@ def interp(step: Step) -> Tensor:
         side = axis - len(x.shape)  # from the end, since a 2-D blob is resized along w only
         size, scale = x.shape[axis], layer.number((1, 2)[side], 1)
         outputs = wanted[side] if all(wanted) else _scaled(size, scale)
-        plans[axis] = outputs, size / outputs if wanted[side] else 1 / float(np.float32(scale))
+        plans[axis] = outputs, real(size) / outputs if wanted[side] else 1 / real(real(scale, True))
     shape = (*x.shape[:2], *(outputs for outputs, _ in plans.values()))
     if vector or (shape == x.shape and layer.integer(0) == _NEAREST):
         return step.builder.map(X, x, shape=shape)
-    return step.builder.resample(x, [_table(layer, axis, x.shape[axis], *plan) for axis, plan in plans.items()])
+    reshapes = positive(sum(map(differs, shape, x.shape)))
+    return step.builder.resample(
+        x, [_table(layer, axis, x.shape[axis], *plan, reshapes) for axis, plan in plans.items()]
+    )
 
 
 def _scaled(size: int, scale: float) -> int:
-    outputs = int(np.float32(size) * np.float32(scale)) if 0 < scale <= MAX_IMAGE_SIDE else 0
-    if outputs < 1:
+    outputs = floor(real(size, True) * scale) if 0 < scale <= MAX_IMAGE_SIDE else 0
+    if typical(outputs) < 1:
         raise SpecError(f"cannot scale an axis of size {size} by {scale:g}")
     return outputs
 
 
-def _table(layer: Layer, axis: int, size: int, outputs: int, distance: float) -> Taps:
-    """`distance` is how far apart the outputs lie in the input."""
-    index, method = resizing.positions(outputs), layer.integer(0)
+def _table(layer: Layer, axis: int, size: int, outputs: int, distance: Real, reshapes: int) -> Sampling:
+    """`distance` is how far apart the outputs lie in the input. `reshapes` is 0 where no axis changes its size."""
+    method = layer.integer(0)
     if method == _NEAREST:
-        return resizing.nearest(axis, size, np.trunc(index.astype(np.float32) * np.float32(distance)))
+        source = (real(POSITION, True) * distance).floor()
+        return Sampling("nearest", axis, size, outputs, source.unless(1 - reshapes, POSITION))
     if method == _BILINEAR and outputs == size:
-        return resizing.nearest(axis, size, index)
-    centres = index * (size - 1) / max(outputs - 1, 1) if layer.integer(6) else (index + 0.5) * distance - 0.5
-    return resizing.linear(axis, size, centres) if method == _BILINEAR else resizing.cubic(axis, size, centres)
+        return Sampling("nearest", axis, size, outputs)
+    centre = POSITION * (size - 1) / greater(outputs - 1, 1) if layer.integer(6) else (POSITION + 0.5) * distance - 0.5
+    if method == _BILINEAR:
+        return Sampling("linear", axis, size, outputs, centre.unless(1 - differs(outputs, size), POSITION))
+    return Sampling("filtered", axis, size, outputs, centre, USUAL_CUBIC)
 
 
 def _stored_padding(layer: Layer) -> list[Stored]:

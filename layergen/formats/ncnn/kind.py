@@ -126,7 +126,7 @@ def sizes(x: Tensor) -> dict[str, int]:
 
 def batched(builder: Builder, x: Tensor, batch: int) -> Tensor:
     """Repeats a constant for each item of the batch."""
-    return builder.map(X, x, shape=(batch, *x.shape[1:])) if x.shape[0] != batch else x
+    return builder.map(X, x, shape=(batch, *x.shape[1:])) if x.shape[0] == 1 != batch else x
 
 
 def _spoken(allowed: range) -> str:

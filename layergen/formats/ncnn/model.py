@@ -46,7 +46,7 @@ class NcnnModel(Model):
         return dict(self.shapes)
 
     def translate(self, builder: Builder) -> None:
-        batch = _batch(builder.inputs)
+        batch = _batch(builder)
         for layer in self.layers:
             builder.label = layer.name
             try:
@@ -173,11 +173,11 @@ def _input_shapes(layers: Sequence[Layer]) -> dict[str, DeclaredShape]:
     return shapes
 
 
-def _batch(inputs: dict[str, Tensor]) -> int:
-    for name, x in inputs.items():
+def _batch(builder: Builder) -> int:
+    for name, x in builder.inputs.items():
         if not 2 <= len(x.shape) <= 5:
             raise SpecError(f"the shape of {name!r} is {x.shape}; expected a batch axis and 1 to 4 more")
-    batches = {x.shape[0] for x in inputs.values()}
-    if len(batches) > 1:
-        raise SpecError(f"the inputs' batch sizes are {sorted(batches)}; expected one size")
-    return max(batches, default=1)
+    batches = list(dict.fromkeys(x.shape[0] for x in builder.inputs.values())) or [1]
+    if not all(builder.agree([batch], batches[:1]) for batch in batches):
+        raise SpecError(f"the inputs' batch sizes are {batches}; expected one size")
+    return batches[0]

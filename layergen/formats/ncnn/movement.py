@@ -5,13 +5,15 @@ from functools import partial
 from itertools import pairwise, permutations
 from math import prod
 
+from layergen.common.sizes import typical
 from layergen.errors import SpecError
 from layergen.formats.ncnn import expressions
 from layergen.formats.ncnn.kind import ANY, AXIS_NAMES, Kind, Step, Stored, batched, check_inputs, check_reading, sizes
 from layergen.formats.ncnn.param import AUTO, Layer
 from layergen.graph import Tensor, composites
 from layergen.graph.source import DeclaredShape
-from layergen.ops import Shape
+from layergen.ops import Cut, Shape
+from layergen.ops.elementwise import broadcast
 
 _SIZE_IDS = {"c": 2, "d": 11, "h": 1, "w": 0}
 
@@ -45,7 +47,7 @@ def noop(step: Step) -> Sequence[Tensor]:
 
 
 def concat(step: Step) -> Tensor:
-    batch = max(x.shape[0] for x in step.inputs)
+    (batch,) = broadcast(*(x.shape[:1] for x in step.inputs))
     return step.builder.concat([batched(step.builder, x, batch) for x in step.inputs], step.axis(step.layer.integer(0)))
 
 
@@ -60,9 +62,12 @@ def slices(step: Step) -> Sequence[Tensor]:
             start = ends[-1] if ends else 0
             ends.append(start + ((size - start) // (count - index) if length == AUTO else length))
     pieces = list(pairwise([0, *ends]))
-    if len(pieces) != count or not all(start < end <= size for start, end in pieces):
+    fitting = (
+        step.builder.at_least("the size of the axis", size, end) and typical(end - start) > 0 for start, end in pieces
+    )
+    if len(pieces) != count or not all(fitting):
         raise SpecError(f"cannot cut an axis of size {size} into {count} pieces that end at {ends}")
-    return [step.builder.slice(step.x, {axis: slice(*piece)}) for piece in pieces]
+    return [step.builder.cut(step.x, {axis: Cut(start, end - start)}) for start, end in pieces]
 
 
 def flatten(step: Step) -> Tensor:
@@ -79,18 +84,17 @@ def reshape(step: Step) -> Tensor:
         names = AXIS_NAMES[len(computed)]
         wanted = dict(zip(reversed(names), computed))
     shape = [wanted[name] or sizes(step.x).get(name, 1) for name in names]
-    total, known = prod(step.x.shape[1:]), prod(size for size in shape if size != -1)
-    if min(shape) < -1 or shape.count(-1) > 1 or total % known:
+    total, others = prod(step.x.shape[1:]), [size for size in shape if size != -1]
+    if min(map(typical, others), default=1) < 1 or shape.count(-1) > 1 or typical(total) % typical(prod(others)):
         raise SpecError(f"cannot reshape a blob of shape {step.x.shape[1:]} to {tuple(shape)}")
-    return step.reshape(step.x, tuple(total // known if size == -1 else size for size in shape))
+    return step.reshape(step.x, tuple(step.builder.inferred(total, others) if size == -1 else size for size in shape))
 
 
 def squeeze(step: Step) -> Tensor:
     """An axis that is longer than 1 stays."""
     flagged = [axis for axis, name in enumerate(sizes(step.x), 1) if step.layer.integer(_SIZE_IDS[name])]
     axes = list(map(step.axis, step.layer.integers(3))) or flagged
-    kept = tuple(size for axis, size in enumerate(step.x.shape[1:], 1) if size > 1 or axis not in axes)
-    return step.reshape(step.x, kept or (1,))
+    return step.reshape(step.x, step.builder.squeezed(step.x.shape, axes)[1:] or (1,))
 
 
 def expand_dims(step: Step) -> Tensor:
@@ -127,7 +131,7 @@ def pixel_shuffle(step: Step) -> Tensor:
 
 def reorg(step: Step) -> Tensor:
     x, block, mode = step.ranked(3), step.layer.integer(0, 1, least=1), step.layer.integer(1)
-    x = step.builder.slice(x, {axis: slice(x.shape[axis] // block * block) for axis in (2, 3)})
+    x = step.builder.cut(x, {axis: Cut(0, x.shape[axis] // block * block) for axis in (2, 3)})
     return composites.space_to_depth(step.builder, x, block, channels_first=mode == 0)
 
 

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from layergen import ops
+from layergen.common.sizes import bounds, greater, is_open, typical
+from layergen.errors import SpecError
 from layergen.formats.ncnn.kind import Kind, Step
 from layergen.formats.ncnn.param import AUTO
-from layergen.graph import Builder, Tensor, resizing
-from layergen.ops import Axis, Window
+from layergen.graph import Builder, Tensor, composites
+from layergen.ops import Axis, Sampling, Window
 
 _ROUND_UP, _ROUND_DOWN, _SAME_UPPER, _SAME_LOWER = range(4)
 
@@ -41,7 +41,8 @@ def _padded(axis: Axis, size: int, mode: int) -> Axis:
 def _maximum(builder: Builder, x: Tensor, window: Window) -> Tensor:
     """ncnn pads with -FLT_MAX, which is the result of a window that lies wholly in the padding."""
     last = [axis.position(outputs - 1) for axis, outputs in zip(window, window.output_size(x.shape))]
-    if any(axis.before >= axis.kernel or start >= size for axis, start, size in zip(window, last, x.shape[2:])):
+    margins = [(axis.before - axis.kernel, start - size) for axis, start, size in zip(window, last, x.shape[2:])]
+    if any(bounds(overhang)[1] >= 0 for pair in margins for overhang in pair):
         x, window = builder.pad(x, [(0, 0), (0, 0), *window.margins], -ops.FLT_MAX), window.unpadded()
     return builder.apply(ops.MaxPool(window), x)
 
@@ -50,27 +51,27 @@ def _average(builder: Builder, x: Tensor, window: Window, uncounted: Window) -> 
     """Leaves out margins of the padded image as wide as the padding of `uncounted`, even if they hold real cells."""
     axes, counted = [], []
     for position, (axis, margin) in enumerate(zip(window, uncounted), 2):
-        before, after = max(axis.before, margin.before), max(axis.after, margin.after)
-        x = builder.slice(x, {position: slice(before - axis.before, axis.after - after or None)})
+        before, after = greater(axis.before, margin.before), greater(axis.after, margin.after)
+        kept = x.shape[position] + axis.before + axis.after - before - after
+        x = builder.cut(x, {position: ops.Cut(before - axis.before, kept)})
         axes.append(replace(axis, before=before, after=after))
         counted.append((before - margin.before, after - margin.after))
     return builder.apply(ops.AvgPool(Window(*axes), (counted[0], counted[1])), x)
 
 
 def _adaptive(builder: Builder, x: Tensor, wanted: list[int], average: bool) -> Tensor:
-    if all(outputs > 0 and size % outputs == 0 for size, outputs in zip(x.shape[2:], wanted)):
-        cells = [size // outputs for size, outputs in zip(x.shape[2:], wanted)]
-    else:
-        tables = list(map(resizing.adaptive_average, (2, 3), x.shape[2:], wanted))
-        if average:
-            return builder.resample(x, tables)
-        # Lay the overlapping windows side by side. A short one repeats its first cell.
-        windows = [np.array(table.indices) for table in tables]
-        gathers = [np.where(indices < 0, indices[:, :1], indices).ravel() for indices in windows]
-        x = builder.resample(x, list(map(ops.Taps.of, (2, 3), gathers)))
-        cells = [indices.shape[1] for indices in windows]
-    window = Window(*map(Axis, cells, cells))
-    return builder.apply(ops.AvgPool(window) if average else ops.MaxPool(window), x)
+    sides = dict(enumerate(zip(x.shape[2:], wanted), 2))
+    if min(map(typical, wanted)) < 1:
+        raise SpecError(f"it pools to {tuple(wanted)}; expected positive sizes")
+    cells = [size // outputs for size, outputs in sides.values()]
+    if not is_open(*cells) and all(size % outputs == 0 for size, outputs in sides.values()):
+        window = Window(*map(Axis, cells, cells))
+        return builder.apply(ops.AvgPool(window) if average else ops.MaxPool(window), x)
+    if wanted == [1, 1]:
+        return builder.reduce("mean" if average else "max", x, (2, 3))
+    if average:
+        return builder.resample(x, [Sampling("average", axis, *sizes) for axis, sizes in sides.items()])
+    return composites.adaptive_maximum(builder, x, dict(enumerate(wanted, 2)))
 
 
 KINDS = {

@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from layergen.common.dtypes import DType
+from layergen.common.sizes import Condition, is_open, typical
 from layergen.errors import ModelError
 from layergen.formats.onnx.network import Node
+from layergen.formats.onnx.shape_arithmetic import Sizes
 from layergen.formats.onnx.storage import NUMBER_TYPES, type_name
 from layergen.graph import Builder, Tensor
 from layergen.ops import Elementwise, Expr, X, call
@@ -137,7 +139,7 @@ class ElementTypes:
         if operator in PREDICATES.split():
             return _any(BOOL)
         if operator.startswith(("Reduce", "Cum")) and operator not in MOVING:
-            bounds[1:] = [(1, max(inputs[0].size // results[0].size, *inputs[0].shape * (operator == "CumSum"), 1))]
+            bounds[1:] = [(1, self._most_terms(operator, inputs, results[0], bounds[0]))]
         known = [pair for pair in bounds if pair]
         if len(known) < len(bounds) or operator not in MOVING | ARITHMETIC:
             return Held(dtype)
@@ -148,9 +150,21 @@ class ElementTypes:
         result = Held(dtype, (min(extremes), max(extremes)))
         return result if storage_of(dtype).wide and not operator.startswith(("Reduce", "Cum")) else _exact(result)
 
+    def _most_terms(self, operator: str, inputs: Sequence[Any], result: Any, bounds: tuple[int, int] | None) -> int:
+        """An open number of them is limited to what keeps their sum exact."""
+        x = inputs[0]
+        count = x.shape[np.asarray(inputs[1]).item()] if operator == "CumSum" else x.size // result.size
+        if not is_open(count) or not bounds:
+            return typical(count)
+        most = LARGEST_EXACT // max(1, *map(abs, bounds)) ** (1 + (operator == "ReduceSumSquare"))
+        self.builder.require(Condition("the number of integers in a sum", count, "<=", most))
+        return most
+
     def _held(self, name: str, value: Any) -> Held:
         if name in self.held:
             return self.held[name]
+        if isinstance(value, Sizes):
+            return _any(value.dtype)
         if not isinstance(value, np.ndarray):
             return Held(FLOAT32)
         whole = value.dtype.kind in "iu" and value.size

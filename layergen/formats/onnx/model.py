@@ -14,6 +14,7 @@ from layergen.formats import ultralytics
 from layergen.formats.onnx.element_types import storage_of
 from layergen.formats.onnx.network import Network
 from layergen.formats.onnx.scope import Scope
+from layergen.formats.onnx.shape_arithmetic import Sizes
 from layergen.formats.onnx.support import PORT_TYPES, require_supported
 from layergen.formats.onnx.suppression import find_suppression
 from layergen.formats.onnx.translation import Translation, usable_tensors
@@ -38,6 +39,9 @@ class OnnxModel(Model):
 
     def declared_shapes(self) -> dict[str, DeclaredShape]:
         return dict(self.network.inputs)
+
+    def axis_names(self) -> dict[str, tuple[str, ...]]:
+        return {name: self.network.axis_names[name] for name in self.network.inputs}
 
     def input_dtypes(self) -> dict[str, DType]:
         return {name: PORT_TYPES.get(self.network.types[name], DType.FLOAT32) for name in self.network.inputs}
@@ -64,6 +68,7 @@ class OnnxModel(Model):
             builder.named[name] = self._output(scope, name, values[name])
 
     def _output(self, scope: Scope, name: str, value: Any) -> Tensor:
+        value = scope.tensor(value) if isinstance(value, Sizes) else value
         if isinstance(value, np.ndarray) and value.size and value.dtype.name in list(DType):
             value = scope.constant(np.asarray(value, order="C"), DType(value.dtype.name))
         if not isinstance(value, Tensor):

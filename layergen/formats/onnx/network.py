@@ -94,3 +94,4 @@ class Network:
     inputs: dict[str, DeclaredShape]
     types: dict[str, str]
     metadata: dict[str, str] = field(default_factory=dict)
+    axis_names: dict[str, tuple[str, ...]] = field(default_factory=dict)

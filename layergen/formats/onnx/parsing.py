@@ -44,7 +44,8 @@ def parse(content: memoryview, name: str, storage: Storage) -> Network:
     inputs = {_text(value.name): _shape(value) for value in graph.input if _text(value.name) not in body.constants}
     types = {_text(value.name): _element_type(value) for value in [*graph.input, *graph.output]}
     metadata = {_text(entry.key): _text(entry.value) for entry in model.metadata_props}
-    return Network(opset, body, inputs, types, metadata)
+    axis_names = {_text(value.name): _axis_names(value) for value in graph.input}
+    return Network(opset, body, inputs, types, metadata, axis_names)
 
 
 def _require_known(opset: int, name: str) -> None:
@@ -132,6 +133,12 @@ def _shape(value: proto.ValueInfoProto) -> DeclaredShape:
     if not value.type.tensor_type.HasField("shape"):
         return None
     return tuple(axis.dim_value if axis.dim_value > 0 else None for axis in value.type.tensor_type.shape.dim)
+
+
+def _axis_names(value: proto.ValueInfoProto) -> tuple[str, ...]:
+    """Some exporters call every dynamic axis "?" or "None"."""
+    names = (_text(axis.dim_param) for axis in value.type.tensor_type.shape.dim)
+    return tuple(name if any(map(str.isalpha, name)) and name != "None" else "" for name in names)
 
 
 def _element_type(value: proto.ValueInfoProto) -> str:

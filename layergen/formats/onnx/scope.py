@@ -7,9 +7,12 @@ import numpy as np
 
 from layergen import ops
 from layergen.common.dtypes import DType
+from layergen.common.sizes import Condition, is_open, typical
+from layergen.formats.onnx.element_types import storage_of
 from layergen.formats.onnx.network import Node
+from layergen.formats.onnx.shape_arithmetic import Sizes
 from layergen.graph import Builder, Tensor
-from layergen.ops import Expr
+from layergen.ops import Expr, Shape
 
 Value = Tensor | np.ndarray  # computed, or constant
 
@@ -30,7 +33,13 @@ class Scope(Builder):
         vars(self).update(vars(builder))
         self.opset = opset
 
-    def tensor(self, value: Value) -> Tensor:
+    def tensor(self, value: Value | Sizes) -> Tensor:
+        if isinstance(value, Sizes):
+            dtype = storage_of(value.dtype)
+            parts = [
+                self.stored(self.number(x, dtype if dtype.wide else DType.FLOAT32), dtype) for x in value.values.flat
+            ]
+            return self.reshape(self.concat(parts, 0), value.shape)
         return value if isinstance(value, Tensor) else self.constant(np.asarray(value, order="C"))
 
     def integers(self, value: Value) -> Tensor:
@@ -38,6 +47,14 @@ class Scope(Builder):
         if isinstance(value, np.ndarray) and value.dtype in (np.int32, np.int64):
             return self.constant(np.asarray(value, order="C"), DType(value.dtype.name))
         return self.tensor(value)
+
+    def table(self, x: Value) -> Tensor:
+        """As `tensor`, but a constant keeps its type, so that bytes stay small and integers exact."""
+        return (
+            self.constant(np.asarray(x, order="C"), storage_of(x.dtype))
+            if isinstance(x, np.ndarray)
+            else self.tensor(x)
+        )
 
     def formula(self, expr: Expr, *values: Value, dtype: np.dtype | None = None) -> Value:
         """`expr` with broadcasting. Constants are folded in their own type, to `dtype` or else that of the first."""
@@ -50,8 +67,8 @@ class Scope(Builder):
         return np.broadcast_to(expr.evaluate(numbers), shape).astype(dtype or arrays[0].dtype)
 
     def reshaped(self, x: Value, shape: Sequence[int]) -> Value:
-        if isinstance(x, Tensor):
-            return self.reshape(x, shape)
+        if not isinstance(x, np.ndarray) or is_open(*shape):
+            return self.reshape(self.table(x), shape)
         if not x.flags.c_contiguous:
             self.reserve(x.shape)
         return x.reshape(shape)
@@ -59,12 +76,30 @@ class Scope(Builder):
     def sliced(self, x: Value, cuts: Mapping[int, slice]) -> Value:
         """An empty result is a constant, since a graph has no empty tensors. `Concat` drops it."""
         index = tuple(cuts.get(axis, slice(None)) for axis in range(len(x.shape)))
-        if isinstance(x, np.ndarray):
+        if isinstance(x, np.ndarray) and not any(is_open(cut.start, cut.stop) for cut in index):
             return x[index]
-        shape = [len(range(size)[cut]) for size, cut in zip(x.shape, index)]
-        return self.slice(x, cuts) if all(shape) else np.empty(shape, np.float32)
+        shape = [ops.Cut.of(cut, size, self.extents).length for size, cut in zip(x.shape, index)]
+        if typical(shortest := min(shape, key=typical, default=1)) > 0:
+            return self.slice(self.table(x), cuts)
+        self.require(Condition("the length of a slice that is empty at the typical size", shortest, "<=", 0))
+        return np.empty([max(0, typical(size)) for size in shape], np.float32)
+
+    def sized(self, shape: Sequence[int]) -> Shape:
+        """Requires the open sizes that a model has computed to be positive."""
+        for axis, size in enumerate(shape):
+            if is_open(size) and size not in self.extents:
+                self.require(Condition(f"the size that it gives axis {axis}", size, ">=", 1))
+        return tuple(shape)
+
+    def counted(self, start: Any, length: int, step: Any, dtype: np.dtype) -> Tensor:
+        """So many values, of which the start and the step are numbers, sizes or formulas."""
+        stored = storage_of(dtype)
+        (length,), terms = self.sized([length]), [self.number(x, stored) for x in (step, start)]
+        expr = ops.X if step == 1 else ops.X * ops.Y
+        return self.map(expr if start == 0 else expr + ops.Z, self.count(0, length, stored), *terms, dtype=stored)
 
     def expanded(self, x: Value, shape: Sequence[int]) -> Value:
-        if isinstance(x, Tensor):
-            return self.map(ops.X, x, shape=tuple(shape))
+        if not isinstance(x, np.ndarray) or is_open(*shape):
+            x = self.table(x)
+            return self.map(ops.X, x, shape=self.sized(shape), dtype=x.dtype)
         return np.broadcast_to(x, self.reserve(ops.elementwise.broadcast(x.shape, tuple(shape))))

@@ -10,10 +10,12 @@ import numpy as np
 from layergen.errors import ModelError
 from layergen.formats.onnx import operators  # noqa: F401 (fills the table of operators)
 from layergen.formats.onnx.codes import Weights
+from layergen.formats.onnx.conversion import fitted, folded
 from layergen.formats.onnx.element_types import ElementTypes
 from layergen.formats.onnx.network import Block, Node
 from layergen.formats.onnx.operators.weighted import WEIGHTED
 from layergen.formats.onnx.scope import Scope, settled
+from layergen.formats.onnx.shape_arithmetic import Sizes
 from layergen.formats.onnx.signatures import find_operator, fit, is_required
 from layergen.formats.onnx.sizings import sizing
 from layergen.formats.refusal import last_usable
@@ -47,11 +49,14 @@ class Translation:
     def _convert(self, node: Node, values: Values) -> Sequence[Any]:
         operator = find_operator(node.operator, self.scope.opset)
         assert operator, "unknown operators are refused on loading"
-        positional = [_argument(slot, name, values) for slot, name in operator.inputs(node)]
+        given = [_argument(slot, name, values) for slot, name in operator.inputs(node)]
         named = {name: fit(operator.parameters[name], value) for name, value in node.attributes.items()}
         if twice := [slot.name for slot, _ in operator.inputs(node) if slot.name in named]:
             raise ModelError(f"{twice[0]} is both an input and an attribute")
         self.scope.node, self.scope.label = node, node.label
+        if (sizes := folded(self.scope, operator, self.types.shown(node, given), named)) is not None:
+            return sizes if isinstance(sizes, tuple) else (sizes,)
+        positional = [fitted(self.scope, slot, value) for (slot, _), value in zip(operator.inputs(node), given)]
         convert = operator.convert
         if node.operator in WEIGHTED and isinstance(weights := values[node.inputs[1]], Weights):
             convert, positional[1] = WEIGHTED[node.operator], weights
@@ -59,7 +64,9 @@ class Translation:
         if isinstance(result, Block):
             return self._take(result, node, values)
         results = result if isinstance(result, tuple) else (result,)
-        if noted := sizing(node, dict(zip(operator.parameters, positional)) | named, results[0]):
+        if not self.scope.opened and (
+            noted := sizing(node, dict(zip(operator.parameters, positional)) | named, results[0])
+        ):
             self.scope.sizings[id(node)] = noted
         if operator.typed:
             return self.types.noted(node.outputs, results)
@@ -77,7 +84,11 @@ class Translation:
 def usable_tensors(block: Block, values: Values) -> list[str]:
     """The last tensors that a failed translation did compute."""
     wiring = [
-        (list(node.reads()), names, not all(isinstance(values.get(name), Tensor | np.ndarray) for name in names))
+        (
+            list(node.reads()),
+            names,
+            not all(isinstance(values.get(name), Tensor | np.ndarray | Sizes) for name in names),
+        )
         for node in block.nodes
         for names in [list(filter(None, node.outputs))]
     ]
@@ -86,7 +97,7 @@ def usable_tensors(block: Block, values: Values) -> list[str]:
 
 def _argument(slot: Parameter, name: str, values: Values) -> Any:
     if name:
-        return fit(slot, values[name])
+        return values[name]
     if is_required(slot):
         raise ModelError(f"{slot.name} is missing")
-    return None if slot.default is Parameter.empty else slot.default
+    return None

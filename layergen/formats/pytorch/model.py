@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from layergen.common import sizes
 from layergen.errors import ModelError, SpecError
 from layergen.formats.onnx.scope import settled
+from layergen.formats.onnx.shape_arithmetic import Sizes
 from layergen.formats.pytorch import operators  # noqa: F401 (fills the table of converters)
 from layergen.formats.pytorch.scope import CONVERTERS, AtenScope
 from layergen.formats.pytorch.sizes import Formula
@@ -38,10 +40,12 @@ class TorchModel(Model):
         shapes = {name: tensor.shape for name, tensor in builder.inputs.items()}
         causes = []
         for trace in self.traces:
-            if condition := trace.unmet(shapes):
+            if condition := trace.unmet({name: sizes.settled(shape) for name, shape in shapes.items()}):
                 causes.append(f"its export holds only where {condition}; export it with an example of this shape")
                 continue
             try:
+                if builder.opened and trace is not self.traces[-1]:  # a failure would leave its conditions behind
+                    _follow(trace, builder.blank(), shapes)
                 return _follow(trace, builder, shapes)
             except SpecError as error:
                 causes.append(str(error))
@@ -54,6 +58,9 @@ class TorchModel(Model):
 def _follow(trace: Trace, builder: Builder, shapes: Mapping[str, Shape]) -> None:
     scope = AtenScope(builder)
     values: dict[str, Any] = {**trace.constants, **builder.inputs}
+    scope.label = "its export"
+    for condition in trace.conditions if builder.opened else ():
+        scope.require(condition.condition(shapes))
 
     def resolved(argument: Any) -> Any:
         if isinstance(argument, tuple):
@@ -79,7 +86,8 @@ def _convert(scope: AtenScope, call: Call, shape: Shape | None, arguments: tuple
     result = settled(CONVERTERS[call.operator](scope, *arguments, **keywords))
     if shape is None:
         return result
-    if result.shape != shape:  # the module's later code may have relied on it
+    result = scope.tensor(result) if isinstance(result, Sizes) else result
+    if not scope.agree(result.shape, shape, "the result"):  # the module's later code may have relied on it
         raise SpecError(f"its result has shape {result.shape}, but was exported as {shape}")
     if isinstance(result, np.ndarray):
         return result.astype(scope.dtype, copy=False)

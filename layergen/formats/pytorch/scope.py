@@ -7,10 +7,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from layergen.common.dtypes import DType
+from layergen.common.reals import Real, varies
 from layergen.errors import ModelError
 from layergen.formats.onnx import operators  # noqa: F401 (fills the table of ONNX operators)
+from layergen.formats.onnx.conversion import fitted
 from layergen.formats.onnx.network import Node
 from layergen.formats.onnx.scope import Scope, Value, settled
+from layergen.formats.onnx.shape_arithmetic import Sizes, numbers
 from layergen.formats.onnx.signatures import find_operator, fit
 from layergen.graph import Builder, Tensor
 from layergen.ops import Expr, Shape
@@ -64,13 +67,15 @@ class AtenScope(Scope):
         assert operator, name
         self.node = Node(name, self.label, ("input",) * len(inputs), ("output",), attributes)
         slots = [slot for slot, _ in operator.inputs(self.node)]
-        positional = [None if value is None else fit(slot, settled(value)) for slot, value in zip(slots, inputs)]
+        positional = [
+            None if value is None else fitted(self, slot, _listed(value)) for slot, value in zip(slots, inputs)
+        ]
         named = {key: fit(operator.parameters[key], value) for key, value in attributes.items()}
         result = operator.convert(self, *positional, **named)
         return settled(result[0] if isinstance(result, tuple) else result)
 
     def compute(self, expr: Expr, *operands: Operand) -> Value:
-        values = list(map(as_value, operands))
+        values = [self.tensor(x) if isinstance(x, Sizes) else x for x in map(as_value, operands)]
         if self.dtype != np.int64 or not any(isinstance(value, Tensor) for value in values):
             return self.formula(expr, *values, dtype=self.dtype)
         if any(isinstance(value, np.ndarray) and np.abs(value).max(initial=0) > LONGEST_AXIS for value in values):
@@ -84,5 +89,14 @@ def constant(what: str, value: Value) -> np.ndarray:
     return value
 
 
-def as_value(operand: Operand) -> Value:
+def _listed(value: Any) -> Any:
+    """Open sizes, alone or in a list, in the form that ONNX's operators take."""
+    if isinstance(value, list | tuple) and varies(*value):
+        return numbers(value, np.int64)
+    return as_value(value) if varies(value) else settled(value)
+
+
+def as_value(operand: Operand) -> Any:
+    if isinstance(operand, Real) or varies(operand):
+        return numbers(operand, np.float32 if isinstance(operand, Real) else np.int64)
     return np.asarray(operand, np.float32) if isinstance(operand, float) else settled(operand, (int, np.generic))

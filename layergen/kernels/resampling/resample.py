@@ -1,19 +1,21 @@
 """Resizing, gathers and adaptive averages, driven by tables."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from layergen.common.dtypes import DType
+from layergen.common.sizes import is_open
 from layergen.kernels.base import Problem, ceil_div, round_up
 from layergen.kernels.moves import CALL_CYCLES, loading_cycles, storing_cycles
 from layergen.kernels.nest import Loop, Nest, NestSchedule, counter_view, even_tile, merged_loops, others
 from layergen.kernels.resampling.tables import Table, tap_arrays
 from layergen.kernels.view import View
-from layergen.ops import Resample, Taps
+from layergen.ops import Op, Resample
 
 INPUT, OUTPUT = 0, 1
 MOST_SLOTS = 256  # their tags are on the stack
@@ -23,18 +25,24 @@ TAP_CYCLES = 2  # to look up a tap
 VECTOR_CYCLES, ROW_CYCLES = 2.5, 3  # to place a vector of a row and store it, and to look up an output row
 
 
-class Resampling(NestSchedule[Resample]):
+class Resampling(NestSchedule[Any]):
     """Its views are the input, held still along resampled axes, the output, and a counter for each table."""
 
     title = "resample"
+    opens = True
+    operation: ClassVar[type[Op]] = Resample
 
     @cached_property
-    def taps(self) -> list[Taps]:
+    def taps(self) -> list[Any]:
         """From the output's slower axis to its faster."""
         return sorted(self.op.tables, key=lambda taps: self.problem.outputs[0].order.index(taps.axis))
 
     @cached_property
     def loops(self) -> list[Loop]:
+        return self.resampled_loops
+
+    @property
+    def resampled_loops(self) -> list[Loop]:
         (source,), (output,) = self.problem.inputs, self.problem.outputs
         axes = [taps.axis for taps in self.taps]
         still = View(output.shape, tuple(0 if axis in axes else stride for axis, stride in enumerate(source.strides)))
@@ -62,8 +70,12 @@ class Resampling(NestSchedule[Resample]):
     def exact(self) -> bool:
         return not self.op.accumulate and all(table.selects for table in self.tables)
 
+    @property
+    def tap_counts(self) -> list[int]:
+        return [taps.taps for taps in self.taps]
+
     def describe_taps(self) -> str:
-        return " by ".join(str(len(taps.indices[0])) for taps in self.taps) + " taps"
+        return " by ".join(map(str, self.tap_counts)) + " taps"
 
 
 class Across(Resampling):
@@ -74,7 +86,8 @@ class Across(Resampling):
     @classmethod
     def takes(cls, problem: Problem[Any]) -> bool:
         """It reads any type. It writes floats, or what it only selects in the type that it has."""
-        return isinstance(problem.op, Resample) and (problem.outputs[0].dtype == DType.FLOAT32 or cls(problem).raw)
+        floats = problem.outputs[0].dtype == DType.FLOAT32
+        return isinstance(problem.op, cls.operation) and (floats or cls(problem).raw)
 
     @property
     def raw(self) -> bool:
@@ -83,7 +96,7 @@ class Across(Resampling):
 
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator["Across"]:
-        if isinstance(problem.op, Resample) and not problem.band_rows:
+        if isinstance(problem.op, cls.operation) and not problem.band_rows:
             yield cls(problem)
 
     @cached_property
@@ -96,12 +109,12 @@ class Across(Resampling):
 
     @property
     def terms(self) -> int:
-        return prod(len(taps.indices[0]) for taps in self.taps)
+        return prod(self.tap_counts)
 
     @property
     def sums_by_line(self) -> bool:
         """Many terms are summed more accurately in two stages."""
-        return self.terms > 16
+        return is_open(self.terms) or self.terms > 16
 
     @cached_property
     def nest(self) -> Nest:
@@ -127,24 +140,30 @@ class Across(Resampling):
         return f"{self.describe_taps()}, on runs of {self.run.size}"
 
 
-class Along(Resampling):
+class Rowwise(Resampling):
     """Permutes rows, of pixels with a few channels at most. With two tables it then blends those rows."""
 
-    algorithm = "resample_along"
-
-    @classmethod
-    def candidates(cls, problem: Problem[Any]) -> Iterator["Along"]:
-        if isinstance(problem.op, Resample) and not problem.band_rows and (schedule := cls(problem)).fits:
-            yield schedule
-
     @property
-    def fits(self) -> bool:
-        if not self.row_loops or self.channels >= self.target.lanes:
+    def has_rows(self) -> bool:
+        if not self.row_loops or is_open(self.channels) or self.channels >= self.target.lanes:
             return False
         pixels, *within = self.row_loops
         dense = pixels.strides[OUTPUT] == self.input_strides[-1] == self.channels
-        dense &= all(loop.strides[:2] == (1, 1) for loop in within)
-        return dense and self.length * self.lane_taps <= MOST_LANE_TAPS and self.slots <= MOST_SLOTS
+        return dense and all(loop.strides[:2] == (1, 1) for loop in within)
+
+    @property
+    @abstractmethod
+    def window_vectors(self) -> int:
+        """How many vectors hold all that a vector of outputs reads. Past two, it gathers."""
+
+    @property
+    @abstractmethod
+    def rows_read(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def slots(self) -> int:
+        """Enough that the rows which one output row blends never share a slot."""
 
     @property
     def row_loops(self) -> list[Loop]:
@@ -161,16 +180,70 @@ class Along(Resampling):
         return self.row_loops[0].size * self.channels
 
     @property
+    def lane_taps(self) -> int:
+        return self.tap_counts[-1]
+
+    @property
+    def input_length(self) -> int:
+        return self.problem.inputs[0].shape[self.taps[-1].axis] * self.channels
+
+    @property
+    def row_table(self) -> Table | None:
+        return self.tables[0] if len(self.taps) == 2 else None
+
+    @cached_property
+    def nest(self) -> Nest:
+        around = others(self.loops, *self.row_loops)
+        if not self.row_table:
+            return Nest.of(self.problem, around or [self.once], [], self.length)
+        rows = next((loop for loop in around if loop.strides[2]), self.once)
+        return Nest.of(self.problem, others(around, rows), [rows], self.length, 1)
+
+    def estimate(self) -> float:
+        target, vectors = self.target, self.target.vectors(self.length)
+        tap = (self.window_vectors + 1) * target.fma_cycles if self.window_vectors <= 2 else target.lanes
+        row = 2 * CALL_CYCLES + vectors * (VECTOR_CYCLES + self.lane_taps * tap)
+        if not self.row_table:
+            return self.nest.calls * row
+        blend = ROW_CYCLES + vectors * storing_cycles(target)
+        blend += self.row_table.taps * (TAP_CYCLES + vectors * target.fma_cycles)
+        return self.nest.calls * (self.rows_read * row + self.nest.inner[0].size * blend)
+
+    def row_dimensions(self) -> dict[str, int]:
+        if not self.row_table:
+            return {}
+        steps = {"IN_ROW": self.input_strides[0], "OUT_ROW": self.nest.inner[0].strides[OUTPUT]}
+        return {"SLOTS": self.slots, "ROW_TAPS": self.row_table.taps} | steps
+
+    def describe(self) -> str:
+        return f"{self.describe_taps()}, {'permuting' if self.window_vectors <= 2 else 'gathering'} along rows"
+
+
+class Along(Rowwise):
+    """Its tables list what repeats along a row once."""
+
+    algorithm = "resample_along"
+
+    @classmethod
+    def candidates(cls, problem: Problem[Any]) -> Iterator["Along"]:
+        if isinstance(problem.op, Resample) and not problem.band_rows and (schedule := cls(problem)).fits:
+            yield schedule
+
+    @property
+    def fits(self) -> bool:
+        return self.has_rows and self.length * self.lane_taps <= MOST_LANE_TAPS and self.slots <= MOST_SLOTS
+
+    @property
+    def rows_read(self) -> int:
+        return len({index for indices in self.taps[0].indices for index in indices})
+
+    @property
     def rest(self) -> int:
         return self.length % self.target.lanes
 
     @property
     def short_rows(self) -> bool:
         return self.target.vectors(self.length) <= 8 and self.lane_taps <= 2
-
-    @property
-    def lane_taps(self) -> int:
-        return len(self.taps[-1].indices[0])
 
     @cached_property
     def by_vector(self) -> tuple[np.ndarray, np.ndarray]:
@@ -182,12 +255,7 @@ class Along(Resampling):
 
     @cached_property
     def window_vectors(self) -> int:
-        """How many vectors hold all that a vector of outputs reads. Past two, it gathers."""
         return self.target.vectors(int(np.ptp(self.by_vector[0], axis=(1, 2)).max()) + 1)
-
-    @property
-    def input_length(self) -> int:
-        return self.problem.inputs[0].shape[self.taps[-1].axis] * self.channels
 
     @property
     def window(self) -> int:
@@ -228,13 +296,8 @@ class Along(Resampling):
     def lane_weights(self) -> list[list[float]]:
         return np.array(self.vector_table.weights)[:, :-1].reshape(-1, self.target.lanes).tolist()
 
-    @property
-    def row_table(self) -> Table | None:
-        return self.tables[0] if len(self.taps) == 2 else None
-
     @cached_property
     def slots(self) -> int:
-        """Enough that the rows which one output row blends never share a slot."""
         if not self.row_table:
             return 0
         return 1 << int(np.ptp(self.row_table.inputs, axis=1).max()).bit_length()
@@ -243,37 +306,13 @@ class Along(Resampling):
     def scratch_bytes(self) -> int:
         return self.slots * self.target.vectors(self.length) * self.target.isa.vector_bytes
 
-    @cached_property
-    def nest(self) -> Nest:
-        around = others(self.loops, *self.row_loops)
-        if not self.row_table:
-            return Nest.of(self.problem, around or [self.once], [], self.length)
-        rows = next((loop for loop in around if loop.strides[2]), self.once)
-        return Nest.of(self.problem, others(around, rows), [rows], self.length, 1)
-
-    def estimate(self) -> float:
-        target, vectors = self.target, self.target.vectors(self.length)
-        tap = (self.window_vectors + 1) * target.fma_cycles if self.window_vectors <= 2 else target.lanes
-        row = 2 * CALL_CYCLES + vectors * (VECTOR_CYCLES + self.lane_taps * tap)
-        if not self.row_table:
-            return self.nest.calls * row
-        made = len({index for indices in self.taps[0].indices for index in indices})
-        blend = ROW_CYCLES + vectors * storing_cycles(target)
-        blend += self.row_table.taps * (TAP_CYCLES + vectors * target.fma_cycles)
-        return self.nest.calls * (made * row + self.nest.inner[0].size * blend)
-
     def dimensions(self) -> dict[str, int]:
         table = self.vector_table
         result = {"WHOLE": self.length - self.rest, "REST": self.rest, "WINDOW": self.window, "TAPS": self.lane_taps}
         result |= {"PERIOD": table.period, "LAPS": table.laps, "ADVANCE": table.advance}
         if self.row_table:
             result |= {"SLOTS": self.slots, "SLOT_FLOATS": self.scratch_bytes // DType.FLOAT32.size // self.slots}
-            result |= {"ROW_TAPS": self.row_table.taps}
-            result |= {"IN_ROW": self.input_strides[0], "OUT_ROW": self.nest.inner[0].strides[OUTPUT]}
-        return result
-
-    def describe(self) -> str:
-        return f"{self.describe_taps()}, {'permuting' if self.window_vectors <= 2 else 'gathering'} along rows"
+        return result | self.row_dimensions()
 
 
 ALGORITHMS = (Across, Along)

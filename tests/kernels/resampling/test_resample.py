@@ -3,10 +3,9 @@ from harness import check_schedules, every_schedule, every_target
 from strided import last, planar, with_specials
 
 from layergen import ops
-from layergen.graph import resizing
 from layergen.kernels.resampling.tables import Table, tap_arrays
 from layergen.kernels.view import View
-from layergen.ops import Taps
+from layergen.ops import Taps, resizing
 
 
 def nearest(axis, size, scale=2):
@@ -32,7 +31,7 @@ def test_gathers_and_exact_weights(target):
         ([linear(2, 5, 10), linear(3, 21, 42)], last(1, 3, 5, 21)),
         ([linear(3, 74, 37), linear(2, 2, 1)], planar(1, 2, 2, 74)),
         ([Taps.of(0, [99, 0, 50, 7, 7])], planar(100)),
-        ([resizing.border(1, 5, 3, 4, "reflect")], planar(2, 5, 19)),
+        ([resizing.border(1, 5, 3, 4, "reflect").table()], planar(2, 5, 19)),
         ([spread], planar(1, 2, 3, 21), True),
         ([linear(2, 3, 6), spread], planar(1, 2, 3, 21), True),
     ]
@@ -44,7 +43,7 @@ def test_gathers_and_exact_weights(target):
 @every_target
 def test_uneven_scales(target):
     averages = [resizing.adaptive_average(2, 17, 3), resizing.adaptive_average(3, 40, 7)]
-    cubics = [resizing.cubic(axis, 17, np.linspace(0, 16, 23)) for axis in (2, 3)]
+    cubics = [resizing.filtered(axis, 17, np.linspace(0, 16, 23), -0.75, exclude_outside=False) for axis in (2, 3)]
     schedules = schedules_for(averages, planar(1, 2, 17, 40), target)
     schedules += schedules_for(cubics, last(1, 2, 17, 17), target)
     check_schedules(schedules, rtol=0, atol=1e-5)

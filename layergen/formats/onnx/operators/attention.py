@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from layergen.common.sizes import greater
 from layergen.errors import ModelError, SpecError
 from layergen.formats.onnx.scope import Scope, Value
 from layergen.formats.onnx.signatures import Flag, converts
@@ -48,12 +49,12 @@ def attention(
     queries, keys = query.shape[2], key.shape[2]
 
     biases = [] if attn_mask is None else [_additive(scope, attn_mask, keys)]
-    columns, earlier = scope.constant(np.arange(keys)), scope.constant(keys - new_keys)
+    columns, earlier = scope.count(0, keys), scope.number(keys - new_keys)
     if nonpad_kv_seqlen is not None:
         lengths = scope.reshape(scope.tensor(nonpad_kv_seqlen), (query.shape[0], 1, 1, 1))
         biases.append(scope.map(call("if_greater", Y, X, 0, -np.inf), columns, lengths))
-        earlier = scope.map(X - queries, lengths)
-    own = scope.map(X + Y, scope.constant(np.arange(queries)[:, None]), earlier)  # each query's place among the keys
+        earlier = scope.map(X - Y, lengths, scope.number(queries))
+    own = scope.map(X + Y, scope.reshape(scope.count(0, queries), (queries, 1)), earlier)  # its place among the keys
     for distance, most in (X - Y, 0 if is_causal else right_window_size), (Y - X, left_window_size):
         if most >= 0:
             biases.append(scope.map(call("if_greater", distance, most, -np.inf, 0), columns, own))
@@ -80,5 +81,5 @@ def _additive(scope: Scope, mask: Value, keys: int) -> Tensor:
     bias = scope.tensor(mask)
     if mask.dtype == "bool":
         bias = scope.map(call("if_greater", X, 0, 0, -np.inf), bias)
-    missing = max(0, keys - bias.shape[-1]) if bias.shape else 0
+    missing = greater(0, keys - bias.shape[-1]) if bias.shape else 0
     return scope.pad(bias, [*[(0, 0)] * (len(bias.shape) - 1), (0, missing)], -np.inf)

@@ -6,16 +6,20 @@ from typing import Any, Literal
 
 import numpy as np
 
+from layergen.common.reals import real
+from layergen.common.sizes import Condition, typical
 from layergen.errors import ModelError
 from layergen.formats.onnx.element_types import storage_of, wrapped
 from layergen.formats.onnx.network import Block, Node
 from layergen.formats.onnx.scope import Scope, Value
+from layergen.formats.onnx.shape_arithmetic import Sizes, numbers, objects
 from layergen.formats.onnx.signatures import Flag, Floats, Ints, converts
 from layergen.formats.onnx.storage import NUMBER_TYPES, type_name
 from layergen.graph import Tensor, composites
 from layergen.ops import X, call
 from layergen.ops.reduce import normalize_axis
 
+Number = np.ndarray | Sizes
 Rounding = Literal["up", "down", "nearest"]  # this and `saturate` bear only on 8-bit floats
 
 
@@ -40,26 +44,27 @@ def constant(
 
 
 @converts("Shape", values=0)
-def shape_of(scope: Scope, x: Value, /, *, start: int = 0, end: int | None = None) -> np.ndarray:
-    return np.array(x.shape[start:end], np.int64)
+def shape_of(scope: Scope, x: Value | Sizes, /, *, start: int = 0, end: int | None = None) -> np.ndarray | Sizes:
+    return numbers(x.shape[start:end], np.int64)
 
 
 @converts("Size", values=0)
-def size_of(scope: Scope, x: Value, /) -> np.ndarray:
-    return np.array(x.size, np.int64)
+def size_of(scope: Scope, x: Value | Sizes, /) -> np.ndarray | Sizes:
+    return numbers(x.size, np.int64)
 
 
-@converts("ConstantOfShape")
+@converts("ConstantOfShape", typed=True)
 def constant_of_shape(scope: Scope, shape: Ints, /, *, value: np.ndarray | None = None) -> Value:
     return scope.expanded(np.zeros((), np.float32) if value is None else value.reshape(()), shape)
 
 
-@converts("Range")
-def arange(
-    scope: Scope, start: np.ndarray, limit: np.ndarray, delta: np.ndarray, /, *, stash_type: int = 1
-) -> np.ndarray:
-    (count,) = scope.reserve([max(0, ceil((limit.item() - start.item()) / delta.item()))])
-    return (start.item() + np.arange(count) * delta.item()).astype(start.dtype)
+@converts("Range", typed=True)
+def arange(scope: Scope, start: Number, limit: Number, delta: np.ndarray, /, *, stash_type: int = 1) -> Value:
+    first, last, step = (objects(each).item() for each in (start, limit, delta))
+    if isinstance(start, Sizes) or isinstance(limit, Sizes):
+        length = ceil((real(last) - first) / step) if step > 0 else ceil((real(first) - last) / -step)
+        return scope.counted(first, length, step, start.dtype)
+    return (first + np.arange(*scope.reserve([max(0, ceil((last - first) / step))])) * step).astype(start.dtype)
 
 
 @converts("CumSum")
@@ -122,4 +127,6 @@ def dropout(scope: Scope, x: Tensor, /, ratio: float = 0.5, training_mode: int =
 
 @converts("If", outputs=None)
 def choose(scope: Scope, condition: int, /, *, then_branch: Block, else_branch: Block) -> Block:
-    return then_branch if condition else else_branch
+    """An open size is then required to lead the way that the typical one does."""
+    scope.require(Condition("its condition", condition, "==", typical(condition)))
+    return then_branch if typical(condition) else else_branch

@@ -1,7 +1,7 @@
 """Operators that pick out, or replace, parts of a tensor."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from math import prod
 from typing import Literal
 
@@ -9,12 +9,12 @@ import numpy as np
 
 from layergen import ops
 from layergen.common.limits import MAX_NODES
+from layergen.common.sizes import greater, is_open, settled, typical
 from layergen.errors import ModelError, SpecError
-from layergen.formats.onnx.element_types import storage_of
 from layergen.formats.onnx.scope import Scope, Value
 from layergen.formats.onnx.signatures import Flag, Ints, converts
-from layergen.graph import Tensor, resizing
-from layergen.ops import X, Y, call
+from layergen.graph import Tensor
+from layergen.ops import X, Y, Z, call, resizing
 from layergen.ops.reduce import normalize_axis
 
 
@@ -26,7 +26,10 @@ def slice_(scope: Scope, x: Value, /, starts: Ints, ends: Ints, axes: Ints = (),
     cuts = {}
     for axis, start, end, step in zip(axes, starts, ends, steps):
         axis = normalize_axis(axis, x.shape)
-        cuts[axis] = slice(max(start, -x.shape[axis]), end, step)  # unlike Python, ONNX keeps a backward start inside
+        inside = (
+            start if step > 0 else greater(start, -x.shape[axis])
+        )  # unlike Python, ONNX keeps a backward start there
+        cuts[axis] = slice(inside, end, step)
     return scope.sliced(x, cuts)
 
 
@@ -65,9 +68,16 @@ def sequence_at(scope: Scope, sequence: list[Value] | Tensor, position: int, /) 
 
 
 def _pieces(scope: Scope, x: Value, axis: int, sizes: Ints) -> list[Value]:
-    if sum(sizes) != x.shape[axis] or min(sizes, default=0) < 0 or len(sizes) > MAX_NODES:
+    adds_up = scope.agree([x.shape[axis]], [sum(sizes)])
+    if not adds_up or min(settled(sizes), default=0) < 0 or len(sizes) > MAX_NODES:
         raise SpecError(f"cannot split axis {axis} of shape {x.shape} into {len(sizes)} parts of sizes {sizes[:8]}")
-    return [scope.sliced(x, {axis: slice(*bounds)}) for bounds in pairwise(accumulate(sizes, initial=0))]
+    starts = accumulate(sizes, initial=0)
+    return [
+        scope.cut(x, {axis: ops.Cut(start, size)})
+        if isinstance(x, Tensor) and typical(size)
+        else scope.sliced(x, {axis: slice(start, start + size)})
+        for start, size in zip(starts, sizes)
+    ]
 
 
 @converts("Gather")
@@ -77,17 +87,20 @@ def gather(scope: Scope, x: Value, indices: Value, /, *, axis: int = 0) -> Value
     if isinstance(indices, Tensor):
         before, after = x.shape[:axis], x.shape[axis + 1 :]
         spread = (1,) * (len(indices.shape) - 1)  # their axes stay apart, so that a batch among them can be followed
-        table = scope.reshape(_table(scope, x), (*before, *spread, size, *after))
+        table = scope.reshape(scope.table(x), (*before, *spread, size, *after))
         positions = scope.reshape(indices, (1,) * len(before) + (indices.shape or (1,)) + (1,) * len(after))
         return scope.reshape(scope.apply(ops.Gather(axis + len(spread)), table, positions), shape)
-    _check_indices(indices, x.shape, axis)
+    _check_indices(scope, indices, x.shape, axis)
     if isinstance(x, np.ndarray):
         scope.reserve(shape)
         return np.take(x, indices, axis)
-    picked = indices.ravel()[resizing.positions(indices.size)] % size
-    step = int(picked[1] - picked[0]) if len(picked) > 1 else 1
-    if step > 0 and (np.diff(picked) == step).all():
-        return scope.reshape(scope.slice(x, {axis: slice(int(picked[0]), int(picked[-1]) + 1, step)}), shape)
+    picked = indices.ravel()[resizing.positions(indices.size)]
+    picked = picked if is_open(size) else picked % size
+    first, step = int(picked[0]), int(picked[1] - picked[0]) if len(picked) > 1 else 1
+    if step > 0 and (np.diff(picked) == step).all() and (first < 0) == (picked[-1] < 0):
+        return scope.reshape(scope.cut(x, {axis: ops.Cut(first + size * (first < 0), len(picked), step)}), shape)
+    if is_open(size):
+        return gather(scope, x, scope.integers(indices), axis=axis)
     return scope.reshape(scope.resample(x, [resizing.nearest(axis, size, picked)]), shape)
 
 
@@ -95,21 +108,27 @@ def gather(scope: Scope, x: Value, indices: Value, /, *, axis: int = 0) -> Value
 def gather_elements(scope: Scope, x: Value, indices: Value, /, *, axis: int = 0) -> Value:
     axis = normalize_axis(axis, x.shape)
     cuts = {other: slice(size) for other, size in enumerate(indices.shape) if other != axis}
-    if len(indices.shape) != len(x.shape) or any(cut.stop > x.shape[other] for other, cut in cuts.items()):
+    if len(indices.shape) != len(x.shape) or not all(
+        scope.at_least(f"the size of axis {other}", x.shape[other], cut.stop) for other, cut in cuts.items()
+    ):
         raise SpecError(f"indices of shape {indices.shape} do not fit shape {x.shape}")
     x = scope.sliced(x, cuts)
     if isinstance(indices, np.ndarray):
-        _check_indices(indices, x.shape, axis)
+        _check_indices(scope, indices, x.shape, axis)
         if isinstance(x, np.ndarray):
             scope.reserve(indices.shape)
             return np.take_along_axis(x, indices, axis)
-    return scope.apply(ops.Gather(axis), _table(scope, x), scope.tensor(indices))
+    return scope.apply(ops.Gather(axis), scope.table(x), scope.tensor(indices))
 
 
 @converts("GatherND")
 def gather_nd(scope: Scope, x: Value, indices: Value, /, *, batch_dims: int = 0) -> Value:
     batch, end = x.shape[:batch_dims], batch_dims + prod(indices.shape[-1:])
-    if not 0 <= batch_dims < min(end, len(indices.shape)) or end > len(x.shape) or indices.shape[:batch_dims] != batch:
+    if (
+        not 0 <= batch_dims < min(end, len(indices.shape))
+        or end > len(x.shape)
+        or not scope.agree(indices.shape[:batch_dims], batch)
+    ):
         raise SpecError(f"indices of shape {indices.shape} do not fit shape {x.shape}, with batch_dims {batch_dims}")
     parts = [scope.sliced(indices, {len(indices.shape) - 1: slice(at, at + 1)}) for at in range(end - batch_dims)]
     rows, width = prod(indices.shape[batch_dims:-1]), prod(x.shape[end:])
@@ -120,7 +139,7 @@ def gather_nd(scope: Scope, x: Value, indices: Value, /, *, batch_dims: int = 0)
         scope.reserve((*batch, rows, width))
         picked = np.take_along_axis(table, positions, batch_dims)
     else:
-        picked = scope.apply(ops.Gather(batch_dims), _table(scope, table), scope.tensor(positions))
+        picked = scope.apply(ops.Gather(batch_dims), scope.table(table), scope.tensor(positions))
     return scope.reshaped(picked, indices.shape[:-1] + x.shape[end:])
 
 
@@ -129,22 +148,20 @@ def flat_positions(scope: Scope, coordinates: Sequence[Value], sizes: Ints) -> V
     total: Value = np.zeros((), np.int64)
     for axis, (part, size) in enumerate(zip(coordinates, sizes)):
         if isinstance(part, np.ndarray):
-            _check_indices(part, sizes, axis)
-            part = part.astype(np.int64) % size
-        else:
-            from_end = call("if_greater", -size, X, np.nan, X + size)
-            part = scope.map(call("if_greater", 0, X, from_end, call("if_greater", size, X, X, np.nan)), part)
-        total = scope.formula(X * size + Y, total, part)
+            _check_indices(scope, part, sizes, axis)
+        if isinstance(part, np.ndarray) and not is_open(size):
+            total = scope.formula(X * size + Y, total, part.astype(np.int64) % size)
+            continue
+        length = scope.reshape(scope.number(size), ())
+        from_end = call("if_greater", -Y, X, np.nan, X + Y)
+        inside = call("if_greater", 0, X, from_end, call("if_greater", Y, X, X, np.nan))
+        total = scope.formula(X * Z + Y, total, scope.map(inside, scope.tensor(part), length), length)
     return total
 
 
-def _table(scope: Scope, x: Value) -> Tensor:
-    """A constant keeps its type, so that bytes stay small and integers exact."""
-    return x if isinstance(x, Tensor) else scope.constant(np.ascontiguousarray(x), storage_of(x.dtype))
-
-
-def _check_indices(indices: np.ndarray, shape: Ints, axis: int) -> None:
-    if indices.dtype.kind != "i" or not -shape[axis] <= indices.min(initial=0) <= indices.max(initial=0) < shape[axis]:
+def _check_indices(scope: Scope, indices: np.ndarray, shape: Ints, axis: int) -> None:
+    needed = max(-int(indices.min(initial=0)), int(indices.max(initial=0)) + 1)
+    if indices.dtype.kind != "i" or not scope.at_least(f"the size of axis {axis}", shape[axis], needed):
         raise SpecError(f"indices are not all integers within axis {axis} of shape {shape}")
 
 

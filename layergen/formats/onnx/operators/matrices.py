@@ -33,7 +33,7 @@ def gemm(
 ) -> Value:
     if transA and len(a.shape) > 1:
         a = composites.swapped(scope, a)
-    if len(b.shape) != 2 or a.shape[-1:] != (b.shape[transB],):
+    if len(b.shape) != 2 or not scope.agree(a.shape[-1:], [b.shape[transB]]):
         raise SpecError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}, with transB {transB}")
     term = None if c is None or beta == 0 else scope.formula(X * beta, c)
     if b.data is None:
@@ -59,8 +59,8 @@ def einsum(scope: Scope, /, *operands: Tensor, equation: str) -> Tensor:
     sizes: dict[str, int] = {}
     terms: list[Term] = []
     for x, labels in zip(operands, given):
-        axes = [(label, size) for label, size in zip(labels, x.shape) if size > 1]
-        if any(sizes.setdefault(label, size) != size for label, size in axes):
+        axes = [(label, size) for label, size in zip(labels, x.shape) if size != 1]
+        if not scope.agree([size for _, size in axes], [sizes.setdefault(label, size) for label, size in axes]):
             raise SpecError(f"shapes {', '.join(str(x.shape) for x in operands)} do not fit {equation!r}")
         terms.append(_diagonal(scope, scope.reshape(x, [size for _, size in axes]), [label for label, _ in axes]))
     result, *rest = terms
@@ -99,8 +99,9 @@ def _diagonal(scope: Scope, x: Tensor, labels: list[str]) -> Term:
         same = [axis for axis, other in enumerate(labels) if other == label]
         if len(same) > 1:
             size, kept = x.shape[same[0]], [axis for axis in range(len(labels)) if axis not in same]
-            cube = scope.reshape(scope.transpose(x, kept + same), [*(x.shape[a] for a in kept), size ** len(same)])
-            x = scope.slice(cube, {-1: slice(None, None, (size ** len(same) - 1) // (size - 1))})
+            cells = prod([size] * len(same))
+            cube = scope.reshape(scope.transpose(x, kept + same), [*(x.shape[a] for a in kept), cells])
+            x = scope.slice(cube, {-1: slice(None, None, (cells - 1) // (size - 1))})
             labels = [*(labels[axis] for axis in kept), label]
     return x, labels
 
@@ -108,7 +109,9 @@ def _diagonal(scope: Scope, x: Tensor, labels: list[str]) -> Term:
 def _summed(scope: Scope, term: Term, needed: Collection[str]) -> Term:
     x, labels = term
     total = scope.reduce("sum", x, [axis for axis, label in enumerate(labels) if label not in needed])
-    return scope.reshape(total, [size for size in total.shape if size > 1]), [each for each in labels if each in needed]
+    return scope.reshape(total, [size for size in total.shape if size != 1]), [
+        each for each in labels if each in needed
+    ]
 
 
 def _contracted(scope: Scope, left: Term, right: Term, needed: set[str]) -> Term:

@@ -151,7 +151,7 @@ def matmul_integer(
     scope: Scope, a: Value, b: Value, a_zero_point: Value | None = None, b_zero_point: Value | None = None, /
 ) -> Tensor:
     _require_bytes(a, b)
-    if not a.shape or not b.shape or a.shape[-1] != b.shape[-2:][0]:
+    if not a.shape or not b.shape or not scope.agree(a.shape[-1:], b.shape[-2:][:1]):
         raise SpecError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
     left = _centred(scope, a, by_row(scope, a_zero_point))
     if isinstance(b, np.ndarray) and b.ndim == 2 and not isinstance(b_zero_point, Tensor):

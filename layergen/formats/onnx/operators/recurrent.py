@@ -69,13 +69,15 @@ def recurrent(
     x = x if layout else composites.swapped(scope, x, 0, 1)
     (batch, length, inputs), rows = x.shape, len(order) * width
     state = (batch, directions, width) if layout else (directions, batch, width)
-    _check_shapes(W=(w, (directions, rows, inputs)), R=(r, (directions, rows, width)), B=(b, (directions, 2 * rows)))
-    _check_shapes(initial_h=(initial_h, state), initial_c=(initial_c, state), P=(p, (directions, 3 * width)))
-    _check_shapes(sequence_lens=(sequence_lens, (batch,)))
+    _check_shapes(
+        scope, W=(w, (directions, rows, inputs)), R=(r, (directions, rows, width)), B=(b, (directions, 2 * rows))
+    )
+    _check_shapes(scope, initial_h=(initial_h, state), initial_c=(initial_c, state), P=(p, (directions, 3 * width)))
+    _check_shapes(scope, sequence_lens=(sequence_lens, (batch,)))
     if activations and len(activations) < directions * len(usual):
         raise ModelError(f"it has {len(activations)} activations; expected {directions * len(usual)}")
     functions = _functions(activations or usual * directions, activation_alpha, activation_beta)
-    whole = sequence_lens is None or (isinstance(sequence_lens, np.ndarray) and (sequence_lens == length).all())
+    whole = sequence_lens is None or (isinstance(sequence_lens, np.ndarray) and set(sequence_lens.tolist()) == {length})
     lengths = None if whole or sequence_lens is None else scope.tensor(sequence_lens)
 
     def cell(index: int) -> Cell:
@@ -108,9 +110,9 @@ def _stacked(scope: Scope, directions: Sequence[Tensor]) -> Tensor:
     return scope.reshape(joined, (*joined.shape[:-1], len(directions), directions[0].shape[-1]))
 
 
-def _check_shapes(**inputs: tuple[Value | None, tuple[int, ...]]) -> None:
+def _check_shapes(scope: Scope, **inputs: tuple[Value | None, tuple[int, ...]]) -> None:
     for name, (value, expected) in inputs.items():
-        if value is not None and value.shape != expected:
+        if value is not None and not scope.agree(value.shape, expected, name):
             raise SpecError(f"{name} has shape {value.shape}; expected {expected}")
 
 

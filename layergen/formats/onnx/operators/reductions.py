@@ -58,7 +58,8 @@ def arg_extreme(scope: Scope, x: Value, /, *, axis: int = 0, keepdims: Flag = 1,
     else:
         position = scope.apply(ops.TopK(axis), scope.map(X if largest else -X, x))
     if select_last_index:
-        position = scope.formula(x.shape[axis] - 1 - X, position)
+        last = settled(scope.reshape(scope.number(x.shape[axis] - 1), ()))
+        position = scope.formula(Y - X, position, last)
     position = scope.stored(position, DType.INT64) if isinstance(position, Tensor) else position
     return position if keepdims else scope.reshaped(position, x.shape[:axis] + x.shape[axis + 1 :])
 

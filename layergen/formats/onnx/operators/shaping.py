@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from layergen import ops
+from layergen.common.sizes import greater, is_open, lesser, settled, typical
 from layergen.errors import SpecError
 from layergen.formats.onnx.scope import Scope, Value
 from layergen.formats.onnx.signatures import Flag, Ints, converts
@@ -21,10 +22,10 @@ def reshape(scope: Scope, x: Value, shape: Ints, /, *, allowzero: Flag = 0) -> V
         x.shape[axis] if size == 0 and not allowzero and axis < len(x.shape) else size
         for axis, size in enumerate(shape)
     ]
-    known = prod(size for size in sizes if size != -1)
-    if -1 in sizes and known:
-        sizes[sizes.index(-1)] = x.size // known
-    if prod(sizes) != x.size or min(sizes, default=0) < 0:
+    others = [size for size in scope.sized(sizes) if size != -1]
+    if -1 in sizes and all(others):
+        sizes[sizes.index(-1)] = scope.inferred(x.size, others)
+    if typical(prod(sizes)) != typical(x.size) or min(map(typical, sizes), default=0) < 0:
         raise SpecError(f"cannot reshape {x.shape} to {shape}")
     return scope.reshaped(x, sizes)
 
@@ -37,16 +38,16 @@ def flatten(scope: Scope, x: Value, /, *, axis: int = 1) -> Value:
 
 @converts("Squeeze")
 def squeeze(scope: Scope, x: Value, /, axes: Ints = ()) -> Value:
-    single = {axis for axis, size in enumerate(x.shape) if size == 1}
-    dropped = {normalize_axis(axis, x.shape) for axis in axes} or single
-    if not dropped <= single:
+    chosen = {normalize_axis(axis, x.shape) for axis in axes}
+    if any(typical(x.shape[axis]) != 1 for axis in chosen):
         raise SpecError(f"axes is {axes}; expected only axes of size 1 in shape {x.shape}")
-    return scope.reshaped(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+    return scope.reshaped(x, scope.squeezed(x.shape, chosen or range(len(x.shape))))
 
 
 @converts("Unsqueeze")
 def unsqueeze(scope: Scope, x: Value, /, axes: Ints) -> Value:
-    return scope.reshaped(x, np.expand_dims(np.broadcast_to(0, x.shape), axes).shape)
+    marks, sizes = np.expand_dims(np.empty((0,) * len(x.shape)), axes).shape, iter(x.shape)
+    return scope.reshaped(x, [mark or next(sizes) for mark in marks])
 
 
 @converts("Transpose")
@@ -62,12 +63,13 @@ def expand(scope: Scope, x: Value, shape: Ints, /) -> Value:
 
 @converts("Tile")
 def tile(scope: Scope, x: Value, repeats: Ints, /) -> Value:
-    if len(repeats) != len(x.shape) or min(repeats, default=0) < 0:
+    if len(repeats) != len(x.shape) or min(settled(repeats), default=0) < 0:
         raise SpecError(f"repeats is {repeats}; expected a count for each axis of shape {x.shape}")
-    if isinstance(x, np.ndarray):
+    if isinstance(x, np.ndarray) and not is_open(*repeats):
         scope.reserve([size * count for size, count in zip(x.shape, repeats)])
         return np.tile(x, repeats)
-    for axis, count in enumerate(repeats):
+    x = scope.table(x)
+    for axis, count in enumerate(scope.sized(repeats)):
         if count != 1:
             before, (size, *after) = x.shape[:axis], x.shape[axis:]
             copies = scope.map(ops.X, scope.reshape(x, (*before, 1, size, *after)), shape=(count, size, *after))
@@ -99,8 +101,11 @@ def pad(
     if len(pads) != 2 * len(padded):
         raise SpecError(f"pads is {pads}; expected {2 * len(padded)} numbers for shape {x.shape}")
     widths = dict(zip(padded, zip(pads, pads[len(padded) :])))
-    x = scope.slice(x, {axis: slice(max(-a, 0), b if b < 0 else None) for axis, (a, b) in widths.items()})
-    grown = [[max(width, 0) for width in widths.get(axis, (0, 0))] for axis in range(len(x.shape))]
+    cuts = {
+        axis: ops.Cut(greater(-a, 0), x.shape[axis] + lesser(a, 0) + lesser(b, 0)) for axis, (a, b) in widths.items()
+    }
+    x = scope.cut(x, cuts)
+    grown = [[greater(width, 0) for width in widths.get(axis, (0, 0))] for axis in range(len(x.shape))]
     if mode == "constant":
         return scope.pad(x, grown, value)
     return borders.pad(scope, x, grown, mode)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from layergen import ops
+from layergen.common.sizes import greater, lesser
 from layergen.errors import ModelError, SpecError
 from layergen.formats.onnx.network import Node
 from layergen.formats.onnx.scope import Scope
@@ -61,6 +62,10 @@ def _placed(
     axes = [Axis(), *map(Axis, kernel, strides or ones, dilations or ones, pads[:rank], pads[rank:])]
     image, window = scope.reshape(x, _planar(x.shape)), Window(*axes[-2:])
     return image, window.same(image.shape, lower=auto_pad == "SAME_LOWER") if auto_pad.startswith("SAME") else window
+
+
+def _rounded(window: Window, image: Tensor, auto_pad: AutoPad, ceil_mode: int) -> Window:
+    return window.rounded_up(image.shape) if ceil_mode and not auto_pad.startswith("SAME") else window
 
 
 def _planar(shape: Ints) -> Ints:
@@ -126,8 +131,8 @@ def _crop(axis: Axis, size: int, extra: int, outputs: int | None, auto_pad: Auto
         return axis.before, axis.after - extra
     full = axis.stride * (size - 1) + axis.extent
     if outputs is None:
-        outputs = min(size * axis.stride, full + extra)
-    total = max(0, full + extra - outputs)
+        outputs = lesser(size * axis.stride, full + extra)
+    total = greater(0, full + extra - outputs)
     before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
     return before, full - before - outputs
 
@@ -148,7 +153,7 @@ def max_pool(
 ) -> tuple[Tensor, ...]:
     image, window = _placed(scope, x, kernel_shape, strides, dilations, pads, auto_pad)
     indices = any(scope.node.outputs[1:])
-    results = scope.add(ops.MaxPool(window.rounded_up(image.shape) if ceil_mode else window, indices=indices), image)
+    results = scope.add(ops.MaxPool(_rounded(window, image, auto_pad, ceil_mode), indices=indices), image)
     return tuple(_with_rank_of(scope, x, result) for result in results)
 
 
@@ -168,5 +173,5 @@ def average_pool(
 ) -> Tensor:
     image, window = _placed(scope, x, kernel_shape, strides, dilations, pads, auto_pad)
     counted = (window if count_include_pad else Window()).margins
-    pool = ops.AvgPool(window.rounded_up(image.shape) if ceil_mode else window, counted)
+    pool = ops.AvgPool(_rounded(window, image, auto_pad, ceil_mode), counted)
     return _with_rank_of(scope, x, scope.apply(pool, image))

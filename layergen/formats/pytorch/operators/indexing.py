@@ -6,14 +6,17 @@ from math import prod
 
 import numpy as np
 
+from layergen.common.dtypes import DType
+from layergen.common.sizes import Condition, positive, typical
 from layergen.errors import ModelError
 from layergen.formats.onnx.operators.indexing import flat_positions
 from layergen.formats.onnx.scope import Value
+from layergen.formats.onnx.shape_arithmetic import numbers
 from layergen.formats.pytorch.operators.arithmetic import where
 from layergen.formats.pytorch.operators.shaping import concatenate, permute
 from layergen.formats.pytorch.scope import AtenScope, Ints, constant, converts
 from layergen.graph import Tensor
-from layergen.ops import Shape
+from layergen.ops import Cut, Shape, X, Y
 from layergen.ops.reduce import normalize_axis
 
 Indices = Sequence[Value | None]  # for each leading axis, as in x[:, rows, columns]
@@ -33,13 +36,13 @@ def slice_(scope: AtenScope, x: Value, axis: int, start: int | None, end: int | 
 
 @converts("narrow.default")
 def narrow(scope: AtenScope, x: Value, axis: int, start: int, length: int) -> Value:
-    start += x.shape[axis] if start < 0 else 0
+    start += x.shape[axis] * positive(-start)
     return slice_(scope, x, axis, start, start + length)
 
 
 @converts("select")
 def select(scope: AtenScope, x: Value, axis: int, position: int) -> Value:
-    return scope.onnx("Gather", x, np.array(position), axis=axis)
+    return scope.onnx("Gather", x, numbers(position, np.int64), axis=axis)
 
 
 @converts("unbind")
@@ -49,7 +52,11 @@ def unbind(scope: AtenScope, x: Value, axis: int) -> list[Value]:
 
 @converts("split", "split_with_sizes")
 def split(scope: AtenScope, x: Value, sizes: int | Ints, axis: int) -> list[Value]:
-    ends = range(0, x.shape[axis] + sizes, sizes) if isinstance(sizes, int) else accumulate(sizes, initial=0)
+    if not isinstance(sizes, Sequence):
+        count = -(-x.shape[axis] // sizes)
+        scope.require(Condition("the number of parts", count, "==", typical(count)))
+        sizes = [sizes] * typical(count)
+    ends = accumulate(sizes, initial=0)
     return [slice_(scope, x, axis, start, end) for start, end in pairwise(ends)]
 
 
@@ -71,7 +78,9 @@ def embedding(scope: AtenScope, table: Value, positions: Value, *for_training: o
 @converts("unfold")
 def unfold(scope: AtenScope, x: Value, axis: int, size: int, step: int) -> Value:
     axis = normalize_axis(axis, x.shape)
-    positions = np.arange(0, x.shape[axis] - size + 1, step)[:, None] + np.arange(size)
+    count = (x.shape[axis] - size) // step + 1
+    starts = scope.reshape(scope.counted(0, count, step, np.dtype(np.int64)), (count, 1))
+    positions = scope.map(X + Y, starts, scope.count(0, size, DType.INT64), dtype=DType.INT64)
     order = [*range(axis + 1), *range(axis + 2, len(x.shape) + 1), axis + 1]
     return permute(scope, scope.onnx("Gather", x, positions, axis=axis), order)
 
@@ -112,20 +121,28 @@ def index_put(scope: AtenScope, x: Value, indices: Indices, values: Value, adds:
 def slice_scatter(
     scope: AtenScope, x: Value, values: Value, axis: int, start: int | None, end: int | None, step: int
 ) -> Value:
-    return _replaced(scope, x, axis, np.arange(x.shape[axis])[start:end:step], values)
+    if step != 1 or not values.size:
+        return _replaced(scope, x, axis, np.arange(x.shape[axis])[start:end:step], values)
+    return _spliced(scope, x, axis, Cut.of(slice(start, end), x.shape[axis], scope.extents).start, values)
 
 
 @converts("select_scatter")
 def select_scatter(scope: AtenScope, x: Value, values: Value, axis: int, position: int) -> Value:
-    return _replaced(scope, x, axis, np.array([position % x.shape[axis]]), scope.onnx("Unsqueeze", values, [axis]))
+    return _spliced(
+        scope, x, axis, position + x.shape[axis] * positive(-position), scope.onnx("Unsqueeze", values, [axis])
+    )
+
+
+def _spliced(scope: AtenScope, x: Value, axis: int, start: int, values: Value) -> Value:
+    before, after = slice_(scope, x, axis, 0, start), slice_(scope, x, axis, start + values.shape[axis], None)
+    return concatenate(scope, [before, values, after], axis)
 
 
 def _replaced(scope: AtenScope, x: Value, axis: int, positions: np.ndarray, values: Value) -> Value:
     if not positions.size:
         return x
     if (np.diff(positions) == 1).all():
-        before, after = slice_(scope, x, axis, 0, positions[0]), slice_(scope, x, axis, positions[-1] + 1, None)
-        return concatenate(scope, [before, values, after], axis)
+        return _spliced(scope, x, axis, int(positions[0]), values)
     sources = np.arange(x.shape[axis])
     sources[positions] = x.shape[axis] + np.arange(positions.size)
     return scope.onnx("Gather", concatenate(scope, [x, values], axis), sources, axis=axis)

@@ -45,8 +45,9 @@ def attention(
     if enable_gqa:
         keys, values = (shared_heads(scope, x, query.shape[-3]) for x in (keys, values))
     if is_causal:
-        mask = np.tri(*scope.reserve((query.shape[-2], key.shape[-2])), dtype=bool)
-    if mask is not None and (mask.dtype == "bool" or (isinstance(mask, Tensor) and mask in scope.booleans)):
+        rows = scope.reshape(scope.count(0, query.shape[-2]), (query.shape[-2], 1))
+        mask = scope.map(call("if_greater", X, Y, -np.inf, 0), scope.count(0, key.shape[-2]), rows)
+    elif mask is not None and (mask.dtype == "bool" or (isinstance(mask, Tensor) and mask in scope.booleans)):
         mask = scope.compute(call("if_greater", X, 0, 0, -np.inf), mask)
     factor, bias = query.shape[-1] ** -0.5 if scale is None else scale, None if mask is None else scope.tensor(mask)
     return dropout(scope, composites.attention(scope, queries, keys, values, factor, bias).result, probability, True)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from layergen.common.reals import arithmetic
 from layergen.formats.onnx.operators.reductions import top_k
 from layergen.formats.onnx.scope import Value
 from layergen.formats.pytorch.operators.arithmetic import cast, differ, power
@@ -70,7 +71,7 @@ def norm(scope: AtenScope, x: Value, order: float, axes: Axes, keep: bool) -> Va
 def variance(scope: AtenScope, x: Value, axes: Axes, *, correction: float | None, keepdim: bool) -> Value | list[Value]:
     mean = _reduce(scope, "ReduceMean", x, axes, True)
     total = _reduce(scope, "ReduceSumSquare", scope.compute(X - Y, x, mean), axes, keepdim)
-    freedom = max(x.size // mean.size - (1 if correction is None else correction), 0)
+    freedom = arithmetic("max", arithmetic("sub", x.size // mean.size, 1 if correction is None else correction), 0)
     spread = scope.compute(call("sqrt", X / Y) if scope.operator.startswith("std") else X / Y, total, freedom)
     return [spread, scope.reshaped(mean, spread.shape)] if "mean" in scope.operator else spread
 

@@ -4,6 +4,8 @@ from math import prod
 
 import numpy as np
 
+from layergen.common.reals import real, varies
+from layergen.common.sizes import greater
 from layergen.formats.onnx.scope import Value
 from layergen.formats.pytorch.operators.arithmetic import cast
 from layergen.formats.pytorch.scope import AtenScope, Ints, Operand, as_value, converts
@@ -35,11 +37,15 @@ def copy(scope: AtenScope, x: Value, source: Value, non_blocking: bool) -> Value
 @converts("arange")
 def arange(scope: AtenScope, *bounds: float) -> Value:
     start, step = bounds[0] if len(bounds) > 1 else 0, bounds[2] if len(bounds) > 2 else 1
+    if varies(start, step, *scope.shape):
+        return scope.counted(start, scope.shape[0], step, scope.dtype)
     return start + np.arange(*scope.reserve(scope.shape)) * step
 
 
 @converts("linspace.default")
 def linspace(scope: AtenScope, start: float, end: float, count: int) -> Value:
+    if varies(start, end, count):
+        return scope.counted(start, count, (real(end) - start) / greater(count - 1, 1), scope.dtype)
     scope.reserve([count])
     return np.linspace(start, end, count)
 
@@ -58,7 +64,7 @@ def reshape(scope: AtenScope, x: Value, *how: object) -> Value:
 def squeeze(scope: AtenScope, x: Value, axes: int | Ints | None = None) -> Value:
     rank = len(x.shape)
     chosen = range(rank) if axes is None or not rank else np.ravel(axes) % rank
-    return scope.reshaped(x, [size for axis, size in enumerate(x.shape) if size != 1 or axis not in chosen])
+    return scope.reshaped(x, scope.squeezed(x.shape, list(map(int, chosen))))
 
 
 @converts("expand", "expand_as", "broadcast_to")

@@ -4,10 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from layergen.common.reals import POSITION, real
+from layergen.common.sizes import differs, greater, is_open, positive
 from layergen.formats.onnx.scope import Value
 from layergen.formats.pytorch.scope import AtenScope, Ints, constant, converts
-from layergen.graph import resizing
-from layergen.ops import Axis, Taps, X
+from layergen.graph import composites
+from layergen.ops import Axis, Sampling, Taps, X, resizing
 
 # For each name, its number of spatial axes.
 RANKS = {
@@ -128,16 +130,13 @@ def adaptive_pool(scope: AtenScope, x: Value, outputs: Ints) -> Value | list[Val
     sides = [(axis, x.shape[axis], count) for axis, count in zip(_spatial(x, rank), _each(outputs, rank))]
     if all(count in (1, size) for _, size, count in sides):
         result = scope.reduce(kind, image, [axis for axis, _, count in sides if count == 1])
-    elif rank < 3 and not any(size % count for _, size, count in sides):
+    elif rank < 3 and not any(size % count or is_open(size // count) for _, size, count in sides):
         kernel = [size // count for _, size, count in sides]
         result = scope.tensor(_pool(scope, "MaxPool" if kind == "max" else "AveragePool", rank, x, kernel, (), [0]))
     elif kind == "mean":
-        result = scope.resample(image, [resizing.adaptive_average(*side) for side in sides])
+        result = scope.resample(image, [Sampling("average", *side) for side in sides])
     else:
-        for axis, size, count in sides:
-            cells = np.array(resizing.adaptive_average(axis, size, count).indices)
-            windows = scope.onnx("Gather", result, np.where(cells < 0, cells[:, :1], cells), axis=axis)
-            result = scope.onnx("ReduceMax", windows, [axis + 1], keepdims=0)
+        result = composites.adaptive_maximum(scope, image, {axis: count for axis, _, count in sides})
     return [result] if kind == "max" else result
 
 
@@ -149,20 +148,29 @@ def upsample(scope: AtenScope, x: Value, sizes: Ints | None, *options: Any) -> V
     tables = []
     for axis in range(2, len(x.shape)):
         size, outputs = x.shape[axis], scope.shape[axis]
-        index = resizing.positions(outputs).astype(np.float32)
-        step = np.float32(1 / factors[axis - 2]) if factors else np.float32(size) / outputs
-        if mode == "nearest" and outputs in (size, 2 * size) and len(x.shape) == 4 and sum(scope.shape[2:]) <= 128:
-            step = np.float32(size / outputs)  # PyTorch's kernel for small images disregards the factor here
+        index, sizes_of_axis, kept = real(POSITION, True), (axis, size, outputs), 1 - differs(outputs, size)
+        step = real(1 / real(factors[axis - 2]), True) if factors else real(size, True) / outputs
+        if mode == "nearest" and len(x.shape) == 4:  # PyTorch's kernel for small images disregards the factor here
+            simple = (kept + 1 - differs(outputs, 2 * size)) * positive(129 - sum(scope.shape[2:]))
+            step = step.unless(simple, real(size) / outputs)
         if mode.startswith("nearest"):
-            tables.append(resizing.nearest(axis, size, np.floor((index if mode == "nearest" else index + 0.5) * step)))
-        elif "_aa" in scope.operator:
-            step = np.float32((size - 1) / (outputs - 1) if outputs > 1 else 0) if align_corners else step
-            shape, centres = (-0.5 if mode == "cubic" else None, max(1.0, float(step))), (index + 0.5) * step - 0.5
-            tables += [resizing.filtered(axis, size, centres, *shape, exclude_outside=True)] * (outputs != size)
-        elif mode == "cubic" or outputs != size:
-            aligned = index * (np.float32(size - 1) / max(outputs - 1, 1))
-            interpolate = resizing.cubic if mode == "cubic" else resizing.linear
-            tables.append(interpolate(axis, size, aligned if align_corners else (index + 0.5) * step - 0.5))
+            tables.append(
+                Sampling("nearest", *sizes_of_axis, ((index if mode == "nearest" else index + 0.5) * step).floor())
+            )
+        elif "_aa" in scope.operator and kept != 1:
+            if align_corners:
+                step = real(real(size - 1) / greater(outputs - 1, 1) * positive(outputs - 1), True)
+            centre, stretch = ((index + 0.5) * step - 0.5).unless(kept, index), real(step).at_least(1).unless(kept, 1)
+            tables.append(
+                Sampling("filtered", *sizes_of_axis, centre, -0.5 if mode == "cubic" else None, stretch, True)
+            )
+        elif "_aa" not in scope.operator:
+            aligned = index * (real(size - 1, True) / greater(outputs - 1, 1))
+            centre = aligned if align_corners else (index + 0.5) * step - 0.5
+            if mode == "cubic":
+                tables.append(Sampling("filtered", *sizes_of_axis, centre, resizing.USUAL_CUBIC))
+            elif kept != 1:
+                tables.append(Sampling("linear", *sizes_of_axis, centre.unless(kept, index)))
     return scope.resample(scope.tensor(x), tables)
 
 
