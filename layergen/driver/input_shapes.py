@@ -6,9 +6,9 @@ from typing import Any
 from layergen.common import arguments
 from layergen.common.shapes import Frames, Shape, in_layout, in_nchw
 from layergen.common.signature import Port
-from layergen.common.sizes import open_size
 from layergen.errors import SpecError
 from layergen.graph import Source
+from layergen.graph.opening import opened
 from layergen.graph.source import DeclaredShape
 
 
@@ -27,17 +27,7 @@ def input_shapes(source: Source, shape: Any, typical: Any, layout: str) -> dict[
     if not any(None in (sizes if name in given else sizes[1:]) for name, sizes in shapes.items()):
         return {name: usual.get(name) or tuple(size or 1 for size in shapes[name]) for name in declared}
     asked, usual = ({n: in_nchw(each[n], layouts[n]) for n in declared if n in each} for each in (shapes, usual))
-    return {name: in_layout(sizes, layouts[name]) for name, sizes in open_shapes(source, asked, usual).items()}
-
-
-def open_shapes(source: Source, patterns: Mapping[str, Any], typical: Mapping[str, Shape]) -> dict[str, Shape]:
-    return {
-        name: tuple(
-            size or open_size(f"axis{n}{axis}", typical.get(name, (1, *[512] * 7))[axis], 2**24)
-            for axis, size in enumerate(pattern)
-        )
-        for n, (name, pattern) in enumerate(patterns.items())
-    }
+    return {name: in_layout(sizes, layouts[name]) for name, sizes in opened(source, asked, usual).items()}
 
 
 def _by_name(role: str, shapes: Any, declared: Mapping[str, DeclaredShape]) -> dict[str, tuple[Any, ...]]:

@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from layergen.common.sizes import settled
 from layergen.graph import Graph
-from layergen.ops import Attention, Conv, Elementwise, MatMul, Resample, X
+from layergen.ops import Attention, Conv, Elementwise, MatMul, Resample, Resize, X
 from layergen.passes import optimize
 from layergen.planning.plan import Plan
 from layergen.planning.steps import Buffer, MemRef, Step
@@ -60,7 +60,7 @@ def kind(step: Step) -> str:
             return "1x1 or matrix product"
         case Elementwise(expr=expr):
             return "elementwise" if expr.operands else "copying or resizing"
-        case Resample():
+        case Resample() | Resize():
             return "copying or resizing"
     return "pooling or reduction"
 
