@@ -48,6 +48,12 @@ class TiledProduct(NestSchedule[MatMul]):
         return RegisterTile(self.target, self.mr, self.target.vectors(self.nr))
 
     @property
+    def narrow(self) -> int:
+        """The columns of the panels that follow an open width's whole ones. It divides `nr`."""
+        vectors, rest = self.tile.vectors, self.target.vectors(typical(self.sizes[2]) % self.nr or self.nr // 2)
+        return self.target.lanes * next(count for count in range(rest, vectors + 1) if vectors % count == 0)
+
+    @property
     def words(self) -> tuple[str, ...]:
         return self.tile.dot.words
 
@@ -84,7 +90,7 @@ class TiledProduct(NestSchedule[MatMul]):
 
     @property
     def scratch_bytes(self) -> int:
-        """The last panel of an open width is always packed, with zeros."""
+        """The narrow panels of an open width are always packed, with zeros."""
         return (self.pack or is_open(self.sizes[2])) * self.sizes[1] * self.tile.row_bytes
 
     @property
@@ -109,6 +115,7 @@ class TiledProduct(NestSchedule[MatMul]):
             **dict(zip(("M", "K", "N"), self.sizes)),
             "MR": self.mr,
             "NR": self.nr,
+            "NARROW": self.narrow,
             "A_ROW": left.strides[-2],
             "A_STEP": left.strides[-1],
             "B_ROW": right.strides[-2],
