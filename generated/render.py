@@ -24,6 +24,7 @@ from layergen.graph import Builder, Tensor, composites
 from layergen.graph.gradient import gradient
 from layergen.kernels import algorithms
 from layergen.ops import cells
+from layergen.ops.spread import Spread
 from layergen.planning.gradient import plan_gradient
 from layergen.planning.plan import Plan
 from layergen.planning.stages import Stage
@@ -147,7 +148,7 @@ def single_steps() -> dict[str, Plan]:
         "separable": layer(lg.MaxPool2d(13, stride=1, padding=6), (1, 512, 19, 19), layout="NHWC").plan,
         "short_pixels": operation(ops.Elementwise(ops.X - ops.Y, image), image, (1, 3, 1, 1), layout="NHWC"),
         "spread": backward(layer(lg.AvgPool2d(3, stride=2, padding=1), (1, 32, 56, 56), layout="NHWC")),
-        "spread_rows": operation(ops.Spread((1, 8, 40, 40), wide, ((1.0,) * 11,) * 2), (1, 8, 30, 30)),
+        "spread_rows": operation(Spread((1, 8, 40, 40), wide, ((1.0,) * 11,) * 2), (1, 8, 30, 30)),
         "tapwise": layer(lg.Conv2d(64, 32, 3, padding=12, dilation=12), (1, 64, 16, 16), layout="NHWC").plan,
         "weave": operation(to_channels_last, image),
     }

@@ -16,7 +16,7 @@ from layergen.common.options import Options
 from layergen.driver.program import Program
 from layergen.kernels.convolution import winograd
 
-# Planned by default as full and strided Winograd, sliding groups, Winograd down the columns, and paired or direct products.
+# Planned by default as full and strided Winograd, sliding, Winograd down the columns, and paired or direct products.
 LAYERS = {
     "3x3": (lg.Conv2d(32, 32, 3, padding=1), 36),
     "5x5": (lg.Conv2d(24, 32, 5), 28),

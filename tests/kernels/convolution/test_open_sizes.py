@@ -54,7 +54,7 @@ def layer_for(algorithm, rng, precision):
                 random_window(rng, kernels=(3, 3, 5), strides=(1,) if precision == "16bit" else (1, 2), dilations=(1,)),
             )
         case "integer_winograd":
-            return inputs, outputs, 1, random_window(rng, kernels=(3,), strides=(1,), dilations=(1,))
+            return max(8, inputs), outputs, 1, random_window(rng, kernels=(3,), strides=(1,), dilations=(1,))
         case "integer_depthwise":
             return outputs, outputs, outputs, random_window(rng)
     return inputs, outputs, 1, Window() if rng.random() < 0.3 else random_window(rng)
