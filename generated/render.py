@@ -13,17 +13,19 @@ import numpy as np
 
 import layergen as lg
 from layergen import ops
+from layergen.codegen.open_sizes import SizeTable
 from layergen.codegen.steps import render_sections
 from layergen.common.dtypes import DType
 from layergen.common.limits import MAX_IMAGE_SIDE
 from layergen.common.options import Options
-from layergen.common.sizes import open_size
+from layergen.common.sizes import factors, open_size
 from layergen.driver.program import Program
 from layergen.driver.request import Request
 from layergen.graph import Builder, Tensor, composites
 from layergen.graph.gradient import gradient
 from layergen.kernels import algorithms
 from layergen.ops import cells
+from layergen.ops.resizing import POSITION, Resize, Sampling
 from layergen.ops.spread import Spread
 from layergen.planning.gradient import plan_gradient
 from layergen.planning.plan import Plan
@@ -35,6 +37,8 @@ WRITTEN_BY_HAND = ("README.md", "render.py")
 THREADS = 2
 CPUS = {"avx512": "zen5", "avx2": "zen5", "neon": "neoverse-n1", "portable": "zen5"}
 TARGETS = {isa: resolve_target(f"{isa}@{cpu}") for isa, cpu in CPUS.items()}
+HEIGHT, WIDTH = (open_size(name, 56, MAX_IMAGE_SIDE) for name in ("height", "width"))
+AXES = dict.fromkeys(factors(HEIGHT + WIDTH), "")
 
 
 def layer(
@@ -65,6 +69,17 @@ def quantised(groups: int, epilogue: ops.Expr = ops.X) -> Plan:
     return plan_of(builder, builder.apply(op, x, *constants, dtype=DType.UINT8), layout="NHWC")
 
 
+def open_resize(layout: str) -> Plan:
+    builder = Builder()
+    tables = (
+        Sampling("linear", axis, size, 40, (POSITION + 0.5) * size / 40 - 0.5)
+        for axis, size in [(2, HEIGHT), (3, WIDTH)]
+    )
+    return plan_of(
+        builder, builder.apply(Resize(tuple(tables)), builder.input("x", (1, 64, HEIGHT, WIDTH))), layout=layout
+    )
+
+
 def lstm() -> Plan:
     builder, weights = Builder(), cells.Weights(*map(np.ones, [(128, 16), (128, 32), 128, 128]))
     return plan_of(builder, composites.recurrent(builder, builder.input("x", (1, 40, 16)), cells.lstm(weights), [])[0])
@@ -73,10 +88,9 @@ def lstm() -> Plan:
 def at_open_sizes() -> Program:
     """A convolution, plus each pixel's column."""
     builder, axis = Builder(), ops.Axis(3, before=1, after=1)
-    height, width = (open_size(name, 56, MAX_IMAGE_SIDE) for name in ("height", "width"))
-    x = builder.input("x", (1, 8, height, width))
+    x = builder.input("x", (1, 8, HEIGHT, WIDTH))
     y = builder.conv(x, np.ones((16, 8, 3, 3)), None, ops.Window(axis, axis))
-    graph = builder.finish({"y": builder.map(ops.X + ops.Y, y, builder.apply(ops.Count(0, width)))})
+    graph = builder.finish({"y": builder.map(ops.X + ops.Y, y, builder.apply(ops.Count(0, WIDTH)))})
     return Program.of(graph, [TARGETS["avx2"]], THREADS, Options(layout="NHWC", algorithm="direct"))
 
 
@@ -140,6 +154,8 @@ def single_steps() -> dict[str, Plan]:
         "reduce_along": layer(lg.GlobalAvgPool2d(), (1, 64, 14, 14)).plan,
         "resample_across": operation(doubling, (1, 64, 32, 32), layout="NHWC"),
         "resample_along": operation(doubling, (1, 64, 32, 32)),
+        "resize_across": open_resize("NHWC"),
+        "resize_along": open_resize("NCHW"),
         "runs": layer(lg.SiLU(), (1, 32, 28, 28)).plan,
         "scaled": layer(lg.Conv2d(64, 128, 1), (1, 64, 28, 28), layout="NHWC", precision="16bit").plan,
         "scaled_attention": operation(ops.Attention(0.25), *[(4, 200, 16)] * 3, precision="16bit"),
@@ -160,7 +176,8 @@ def step_source(algorithm: str, plan: Plan) -> str | None:
         for schedule in plan.rivals(step):
             if schedule.algorithm == algorithm:
                 alone = replace(plan, stages=(Stage((replace(step, schedule=schedule),)),))
-                return render_sections([alone])[schedule].text
+                with SizeTable(AXES).in_use():
+                    return render_sections([alone])[schedule].text
     return None
 
 

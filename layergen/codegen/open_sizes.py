@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from layergen.codegen.margin import within_margin
 from layergen.codegen.needs import identifiers
 from layergen.codegen.vocabulary import names_of, pieces
-from layergen.common.sizes import Factor, Maximum, Named, OpenAxis, Quotient, Size, bounds
+from layergen.common.sizes import Factor, Floor, Maximum, Named, OpenAxis, Quotient, Size, bounds
 
 TABLE = "dims"
 PARAMETER = f"const ptrdiff_t *restrict {TABLE}"
@@ -62,6 +63,8 @@ def _formula(factor: Factor) -> str:
             return f"quotient({spelled(dividend, bare=True)}, {by if bounds(divisor)[0] > 0 else f'larger(1, {by})'})"
         case Maximum(left, right):
             return f"larger({spelled(left, bare=True)}, {spelled(right, bare=True)})"
+        case Floor(formula):
+            return f"__builtin_floor({formula.in_c(spelled)})"
         case Named(_, size):
             return str(spelled(size, bare=True))
     assert isinstance(factor, OpenAxis)
@@ -85,3 +88,19 @@ def with_table(code: str, open_macros: set[str]) -> tuple[str, set[str]]:
 
     defined: set[str] = set()
     return re.sub(rf"\b({'|'.join(readers)})(\)?\()(?:void(?=\)))?", passed, code), readers
+
+
+def with_own_copy(section: str, step: str) -> str:
+    """The step copies the entries that it reads, and hands them on by value.
+
+    A vector's store may alias anything, so compilers would read the table again after each, despite `restrict`.
+    """
+    entry, head = re.compile(rf"\b{TABLE}\[(\d+)\]"), f"STEP void {step}("
+    used = sorted(set(entry.findall(section)), key=int)
+    struct = f"typedef struct {{ ptrdiff_t {', '.join(f'at{index}' for index in used)}; }} {step}_{TABLE};"
+    text = entry.sub(rf"{TABLE}.at\1", section).replace(PARAMETER, f"{step}_{TABLE} {TABLE}")
+    before, _, after = text.partition(f"{head}{step}_{TABLE} {TABLE}")
+    copy = f"const {step}_{TABLE} {TABLE} = {{{', '.join(f'all_{TABLE}[{index}]' for index in used)}}};"
+    before = before.replace("*/\n\n", f"*/\n\n{struct}\n", 1)
+    after = after.replace("\n{\n", f"\n{{\n    {copy}\n", 1)
+    return within_margin(f"{before}{head}const ptrdiff_t *all_{TABLE}{after}")

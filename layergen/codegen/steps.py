@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from layergen.codegen.environment import environment, render
 from layergen.codegen.glossary import meaning
-from layergen.codegen.open_sizes import with_table
+from layergen.codegen.open_sizes import with_own_copy, with_table
 from layergen.common.sizes import is_open
 from layergen.common.text import shape_text
 from layergen.kernels import Schedule
@@ -59,7 +59,7 @@ def _section(schedule: Schedule, name: str, local: str, introduce: bool) -> Sect
         code, readers = with_table(code, {key for key, value in macros.items() if is_open(value)})
         assert f"{name}_pack" not in readers, "packed weights serve every size"
     text = render("program/section.c.j2", **values, summary=summary, body=code, macros=macros, meanings=meanings)
-    return Section(name, text, needs, macros, name in readers)
+    return Section(name, with_own_copy(text, name) if readers else text, needs, macros, name in readers)
 
 
 def _spellings(dimension: str) -> set[str]:
