@@ -21,6 +21,7 @@ class Export:
     head: str  # the class of its last module, which older exports do not give
     names: tuple[str, ...]
     size: tuple[int | None, int | None]
+    stride: int
     channels: int
     end_to_end: bool  # it picks its best boxes itself
 
@@ -55,6 +56,7 @@ def describe(model: str, metadata: Mapping[str, Any]) -> Export:
         field("head", _text, "", "a word"),
         field("names", _names, (), "a name for each class, numbered from 0"),
         field("imgsz", _sides, (None, None), "a height and a width"),
+        field("stride", _size, 32, "a positive number"),
         field("channels", _size, 3, "a positive number"),
         field("end2end", _text, "", "True or False").lower() == "true",
     )
