@@ -24,13 +24,28 @@ def tensor(array: np.ndarray) -> Tensor:
     return Tensor.of(array.ctypes.data, shape, strides, array.dtype.name)
 
 
-def fit(colours: np.ndarray, image: np.ndarray, how: Fit, bgr: bool = False) -> Query:
+def least_input(colours: np.ndarray, frame: tuple[int, int], stride: int) -> tuple[int, int]:
+    """The frame's height and width, less each whole stride that would hold only padding."""
+    query = Query(tensor(colours), frame_height=frame[0], frame_width=frame[1], stride=stride)
+    _call("input_size", query, size := np.zeros(2, np.intc))
+    return size.item(1), size.item(0)
+
+
+def fit(
+    colours: np.ndarray,
+    image: np.ndarray,
+    how: Fit,
+    bgr: bool = False,
+    frame: tuple[int, int] = (0, 0),
+    stride: int = 0,
+) -> Query:
     """Fills `image` with bytes, or with values from 0 to 1. A grey photo feeds every channel."""
     if image.shape[2] < colours.shape[2]:
         colours = np.asarray(to_image(colours, "L"))[:, :, None]
     if not (1 <= colours.strides[1] <= 4 and (colours.shape[2] == 1 or abs(colours.strides[2]) == 1)):
         colours = colours.copy(order="C")
-    query = Query(tensor(colours[:, :, ::-1] if bgr else colours), tensor(image), fit=how)
+    query = Query(tensor(colours[:, :, ::-1] if bgr else colours), tensor(image), fit=how, stride=stride)
+    query.frame_height, query.frame_width = frame
     query.photo.channel *= colours.shape[2] > 1
     _call("prepare", query, image)
     return query

@@ -31,6 +31,8 @@ class Detection:
 class Detector:
     """Finds objects in photos of any size. The network is compiled once, for the file's input size or for `size`.
 
+    An Ultralytics model with dynamic axes takes less than that, where a photo would be padded.
+
     `names` is a list of class names or the path of a .names file, in place of the model's own. `size` is one side or
     (height, width). `options` are those of `compile`, but for `layout`.
     """
@@ -54,13 +56,17 @@ class Detector:
         self.size = _input_size(recipe.size if size is None and all(recipe.size) else size)
         if recipe.fit == Fit.ULTRALYTICS and not recipe.takes_frames:  # it resizes to bytes
             model = preprocess(model)
-        try:
-            self.kernel = api.compile(model, (1, *self.size, recipe.channels), layout="NHWC", **options)
-        except SpecError:
-            if recipe.batch == 1:
-                raise
-            self.kernel = api.compile(model, (recipe.batch, *self.size, recipe.channels), layout="NHWC", **options)
-        outputs = {port.name: port.shape for port in self.kernel.signature.outputs}
+        sizes = [(None, None), self.size] if recipe.stride else [self.size]
+        shapes = [(batch, *sides, recipe.channels) for sides in sizes for batch in dict.fromkeys([1, recipe.batch])]
+        for shape in shapes:
+            whole = shape[0], *self.size, recipe.channels
+            try:
+                self.kernel = api.compile(model, shape, typical=whole, layout="NHWC", **options)
+                break
+            except SpecError:
+                if shape == shapes[-1]:
+                    raise
+        outputs = {port.name: port.shape for port in self.kernel.direct({self.kernel.inputs[0]: whole}).call.outputs}
         recipe.require_fitting({name: (n, *rest[2:], *rest[:2]) for name, (n, *rest) in outputs.items()})
 
     def __call__(
@@ -90,9 +96,15 @@ class Detector:
         """The query points into the outputs, so hold them for as long as it is used."""
         threshold = self._recipe.threshold if threshold is None else _fraction("threshold", threshold)
         (port,) = self.kernel.signature.inputs
-        batch = np.empty(port.shape, port.dtype.value)
+        colours, stride = photos.pixels(image, bgr=bgr), self._recipe.stride * self.kernel.signature.is_open
+        shape = port.shape[0], *(boxes.least_input(colours, self.size, stride) if stride else self.size), port.shape[3]
+        try:
+            self.kernel.direct({port.name: shape})
+        except SpecError:  # a sliver may have fewer boxes than an end-to-end model picks
+            shape = shape[0], *self.size, shape[3]
+        batch = np.empty(shape, port.dtype.value)
         batch[1:] = 0
-        query = boxes.fit(photos.pixels(image, bgr=bgr), batch[0], self._recipe.fit, self._recipe.bgr)
+        query = boxes.fit(colours, batch[0], self._recipe.fit, self._recipe.bgr, self.size, stride)
         outputs = self.kernel.by_name(batch)
         self._recipe.complete(query, [boxes.tensor(outputs[head.output][0]) for head in self.heads])
         query.threshold = threshold

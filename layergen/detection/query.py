@@ -70,7 +70,7 @@ class Query(Structure):
         (POINTER(Layout), "heads"),
         (c_int, "head_count fit distance_iou across_classes"),
         (c_float, "beta threshold nms"),
-        (c_int, "capacity most"),
+        (c_int, "capacity most frame_width frame_height stride"),
     )
 
     def set_heads(

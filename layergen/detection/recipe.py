@@ -31,6 +31,7 @@ class Recipe:
     batch: int = 1
     channels: int = 3
     size: tuple[int | None, int | None] = (None, None)
+    stride: int = 0  # by which an input of any size is cut down to the photo, if the makers do that
     takes_frames: bool = False  # the model is from `preprocess`
     bgr: bool = False  # the order of those frames
 
@@ -83,6 +84,7 @@ def recipe_for(model: Any) -> Recipe:
         batch=batch or 1,
         channels=channels or recipe.channels,
         size=(height or recipe.size[0], width or recipe.size[1]),
+        stride=0 if height or width or isinstance(loaded, NcnnModel) else recipe.stride,  # ncnn's has its anchors fixed
         takes_frames=frames is not None,
         bgr=frames is not None and frames.bgr,
     )
@@ -109,7 +111,14 @@ def _ultralytics(model: Any) -> Recipe:
     form = Form.RANKED if export.end_to_end else Form.CENTRES
     head = ListHead(model.outputs[0], len(export.names), form, extras=export.task != "detect")
     recipe = Recipe(
-        (head,), Fit.ULTRALYTICS, export.names, nms=0.7, most=300, channels=export.channels, size=export.size
+        (head,),
+        Fit.ULTRALYTICS,
+        export.names,
+        nms=0.7,
+        most=300,
+        channels=export.channels,
+        size=export.size,
+        stride=export.stride,
     )
     if not (cut := getattr(model, "suppression", None)):
         return recipe

@@ -4,9 +4,12 @@ import re
 from typing import Any
 
 from layergen.common.dtypes import DType
+from layergen.common.shapes import in_layout, to_nchw
+from layergen.common.sizes import is_open, settled
 from layergen.errors import Error
-from layergen.graph import Graph, Source
+from layergen.graph import Graph, Source, core
 from layergen.graph.model import Model
+from layergen.kernels.view import View
 from layergen.planning.plan import outer_view
 
 MAX_CHANNELS = 1024  # two pixels must fit the C's SPAN
@@ -21,12 +24,13 @@ def describe_detector(model: Source, graph: Graph, layout: str) -> dict[str, Any
 
     try:
         recipe = recipe_for(model)
-        recipe.require_fitting({name: output.shape for name, output in graph.outputs.items()})
+        recipe.require_fitting({name: settled(output.shape) for name, output in graph.outputs.items()})
     except Error:
         return None
     (image,) = graph.inputs.values()
-    views = [outer_view(each, layout) for each in (image, *(graph.outputs[head.output] for head in recipe.heads))]
-    if len(image.shape) != 4 or not all(isinstance(size, int) for size in image.shape):
+    opened, view_of = is_open(*image.shape), _axes_view if is_open(*image.shape) else outer_view
+    views = [view_of(each, layout) for each in (image, *(graph.outputs[head.output] for head in recipe.heads))]
+    if len(image.shape) != 4:
         return None
     if any(view.dtype not in TYPES for view in views) or (image.dtype == DType.UINT8 and not recipe.takes_frames):
         return None
@@ -35,9 +39,19 @@ def describe_detector(model: Source, graph: Graph, layout: str) -> dict[str, Any
         first = Tensor(
             None, first.width, first.channels, first.height, first.pixel, first.channel, first.row, first.type
         )
+    if opened:
+        in_c = in_layout(image.shape, layout)
+        channels, *sides = (in_c[axis] for axis in (first.channel, first.row, first.pixel))
+        if is_open(channels):
+            return None
+        first.channels = channels
     if first.channels > MAX_CHANNELS or (recipe.fit == Fit.ULTRALYTICS and first.channels not in (1, 3)):
         return None
     query = Query(input=first, fit=recipe.fit)
+    if opened:
+        frame = [usual if usual and is_open(side) else settled(side) for side, usual in zip(sides, recipe.size)]
+        query.frame_height, query.frame_width = frame
+        query.stride = recipe.stride * all(map(is_open, sides))
     recipe.complete(query, outputs)
     return {
         "query": query,
@@ -46,8 +60,14 @@ def describe_detector(model: Source, graph: Graph, layout: str) -> dict[str, Any
         "output_type": views[1].dtype.c_type,
         "outputs": [f"output{list(graph.outputs).index(head.output)}" for head in recipe.heads],
         "labels": list(map(_string_literal, recipe.names or ())),
-        "batch": image.shape[0],
+        "batch": 1 if is_open(image.shape[0]) else image.shape[0],
     }
+
+
+def _axes_view(tensor: core.Tensor, layout: str) -> View:
+    """Where sizes are open, strides stand for axes in NAME_sizes, and images have one pixel, for the C to scale."""
+    rank = len(tensor.shape)
+    return View((1,) * rank if rank == 4 else settled(tensor.shape), to_nchw(rank, layout), tensor.dtype)
 
 
 def _string_literal(text: str) -> str:

@@ -24,6 +24,7 @@ static void write_row(const query *q, const box *b, void *cursor)
     *next = row;
 }
 
+int input_size(const query *q, extent *size) { return *size = least_input(q), 0; }
 int prepare(const query *q, void *input) { return fit_photo(q, input), 0; }
 int count(const query *q, int *boxes) { return decode(q, count_box, boxes), 0; }
 int candidates(const query *q, float *rows) { return decode(q, write_row, &rows), 0; }

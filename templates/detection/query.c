@@ -27,6 +27,8 @@ typedef struct {
 /* How a photo fills the input: wholly, or keeping its proportions as Darknet or Ultralytics does. */
 enum { STRETCH, DARKNET, ULTRALYTICS };
 
+typedef struct { int width, height; } extent;
+
 typedef struct {
     tensor photo, input;
     const head *heads;
@@ -34,9 +36,28 @@ typedef struct {
     int distance_iou, across_classes; /* how boxes suppress each other */
     float beta, threshold, nms;
     int capacity, most; /* the room for detections, and the most that are wanted */
+    extent frame; /* of an input whose size is open: the most that a photo is given */
+    int stride; /* which the frame may be cut by, where it would hold only padding; or 0 */
 } query;
 
 static int within(int64_t size, int most) { return size < 1 ? 1 : size > most ? most : (int)size; }
+
+/* The photo, as large as Ultralytics makes it in that room. */
+static extent zoomed(tensor photo, extent room)
+{
+    const double zoom = fmin((double)room.width / photo.width, (double)room.height / photo.height);
+    return (extent){within(llrint(photo.width * zoom), room.width), within(llrint(photo.height * zoom), room.height)};
+}
+
+/* The size to give an open input. */
+static extent least_input(const query *q)
+{
+    if (!q->stride)
+        return q->frame;
+    const extent inner = zoomed(q->photo, q->frame);
+    return (extent){inner.width + (q->frame.width - inner.width) % q->stride,
+        inner.height + (q->frame.height - inner.height) % q->stride};
+}
 
 typedef struct { int left, top, width, height; } rectangle;
 
@@ -49,9 +70,10 @@ static rectangle fitted(const query *q)
         width = within((int64_t)photo.width * input.height / photo.height, input.width);
         height = within((int64_t)photo.height * input.width / photo.width, input.height);
     } else if (q->fit == ULTRALYTICS) {
-        const double zoom = fmin((double)input.width / photo.width, (double)input.height / photo.height);
-        width = within(llrint(photo.width * zoom), input.width);
-        height = within(llrint(photo.height * zoom), input.height);
+        const extent least = least_input(q); /* zooming to that could round the other side down */
+        const int cut = least.width == width && least.height == height;
+        const extent inner = zoomed(photo, cut ? q->frame : (extent){width, height});
+        width = inner.width, height = inner.height;
     }
     return (rectangle){(input.width - width) / 2, (input.height - height) / 2, width, height};
 }

@@ -211,3 +211,30 @@ def test_the_exported_example_prints_the_same_objects(tmp_path, frames):
     rows = expected()
     assert [line[0] for line in lines] == [NAMES[int(number)] for number in rows[:, 5]]
     assert_allclose(np.float32([line[1:] for line in lines[:20]]), rows[:20, [4, 0, 1, 2, 3]], atol=0.06)
+
+
+def dynamic(shape=("batch", 3, "height", "width")):
+    return lg.load(exported(shape=shape, constants={"places": np.float32([[9], [7], [8], [6]])}, stride=8))
+
+
+@pytest.mark.parametrize("sides, padded", [((41, 37), (32, 32)), ((10, 96), (8, 48)), ((300, 1), (32, 8))])
+def test_a_dynamic_model_is_given_the_least_padding(sides, padded):
+    photo = RANDOM.integers(0, 256, (*sides, 3), np.uint8)
+    detector, fixed = pickle.loads(pickle.dumps(lg.Detector(dynamic()))), lg.Detector(dynamic((1, 3, *padded)))
+    assert detector.kernel.signature.inputs[0].shape == (1, None, None, 3)
+    assert_allclose(detector.candidates(photo, 0), fixed.candidates(photo, 0), rtol=1e-5, atol=1e-5)
+
+
+def test_a_side_that_rounds_down_to_the_stride_leaves_the_other_whole():
+    photo, image = np.zeros((84, 480, 3), np.uint8), np.empty((8, 48, 3), np.uint8)
+    assert boxes.least_input(photo, SIZE, 8) == (8, 48)
+    boxes.fit(photo, image, Fit.ULTRALYTICS, frame=SIZE, stride=8)
+    assert not image.any()
+
+
+def test_an_open_export_finds_the_same_objects(tmp_path):
+    folder = lg.export(dynamic(), tmp_path / "out", name="yolo", targets="portable", typical=(1, 3, 16, 16))
+    Image.fromarray(photo := PHOTO[:, :19]).save(tmp_path / "photo.ppm")
+    lines = [line.rsplit(" ", 5) for line in run(folder, build_example(folder), tmp_path / "photo.ppm").splitlines()]
+    rows = [[found.score, *found.box] for found in lg.Detector(dynamic())(photo)]
+    assert_allclose(np.float32([line[1:] for line in lines]), rows, atol=0.06)

@@ -4,7 +4,7 @@ import ctypes
 
 import numpy as np
 import pytest
-from c_programs import STRICT, build_example, run
+from c_programs import STRICT, build_example, run, sources
 from darknet_files import MODELS, needs_models, write_net
 from ncnn_files import floats
 from ncnn_files import write_net as write_ncnn
@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import layergen as lg
+from layergen.common.shapes import in_layout
 
 DETECTION = np.dtype([("class_id", "i4"), ("score", "f4"), ("box", "f4", 4), ("box_id", "i4")])
 ANCHORS = "classes=3 num=2 anchors=3,4,6,2"
@@ -28,8 +29,9 @@ def pointer(array):
     return ctypes.c_void_p(array.ctypes.data)
 
 
+@pytest.mark.parametrize("opened", [False, True])
 @pytest.mark.parametrize("case", CASES)
-def test_boxes_match_python(tmp_path, case):
+def test_boxes_match_python(tmp_path, case, opened):
     filters, heads, net, layout = CASES[case]
     random = np.random.default_rng(0)
     weights = [random.normal(size=filters) / 2, random.normal(size=3 * filters)]
@@ -44,18 +46,24 @@ def test_boxes_match_python(tmp_path, case):
     expected = detector(photo, threshold=0.1, nms=0.3)
     assert 10 < len(expected) < np.count_nonzero(detector.candidates(photo, 0.1)[:, 5:])
 
-    folder = lg.export(model, tmp_path / "out", name="yolo", layout=layout, targets="portable")
-    run(folder, "cc", "-O2", *STRICT, "-shared", "-fPIC", "yolo_detect.c", "-lm", "-o", "detect.so")
+    shape = in_layout((None, 3, None, None), layout) if opened else None
+    typical = in_layout((1, 3, 10, 10), layout) if opened else None
+    folder = lg.export(model, tmp_path / "out", shape, typical=typical, name="yolo", layout=layout, targets="portable")
+    files = sources(folder) if opened else ["yolo_detect.c"]
+    run(folder, "cc", "-O0" if opened else "-O2", *STRICT, "-shared", "-fPIC", *files, "-lm", "-o", "detect.so")
     c = ctypes.CDLL(str(folder / "detect.so"))
     x = np.empty((1, 3, 6, 8) if layout == "NCHW" else (1, 6, 8, 3), np.float32)
-    c.yolo_prepare(pointer(photo), 20, 31, pointer(x))
+    room = np.zeros(1000, np.intp)
+    sizes = [pointer(room)] * opened
+    assert not opened or (c.yolo_fit(*sizes, 20, 31, 1), *room[:4]) == (0, *x.shape)
+    c.yolo_prepare(*sizes, pointer(photo), 20, 31, pointer(x))
     results = lg.reference(model, x, layout=layout)
     outputs = [result.astype(np.float32) for result in (results if isinstance(results, tuple) else [results])]
 
     for capacity in (1000, len(expected), 7, 1, 0):
         found = np.zeros(capacity, DETECTION)
         limits = ctypes.c_float(0.1), ctypes.c_float(0.3)
-        count = c.yolo_boxes(*map(pointer, outputs), 20, 31, *limits, pointer(found), capacity)
+        count = c.yolo_boxes(*sizes, *map(pointer, outputs), 20, 31, *limits, pointer(found), capacity)
         best = expected[:capacity]
         assert_array_equal(found[:count]["class_id"], [each.class_id for each in best])
         assert_allclose(found[:count]["score"], [each.score for each in best], atol=1e-5)
