@@ -10,7 +10,6 @@ from math import log2
 from typing import NamedTuple
 
 from layergen.common.signature import Signature
-from layergen.common.sizes import typical
 from layergen.driver.request import Request
 from layergen.errors import ModelError, SpecError
 from layergen.graph import Graph, batching
@@ -82,7 +81,8 @@ class Variants:
         self.signature = signature
         self._jit, self._shapes = jit, shapes
         weights = sum(tensor.size for tensor in graph.constants())
-        self._work = max(1, typical(graph.work) - FLOPS_PER_ELEMENT * weights)  # weights are read once a call
+        work = 0 if signature.is_open else graph.work  # an open kernel has no variants
+        self._work = max(1, work - FLOPS_PER_ELEMENT * weights)  # weights are read once a call
         waits = 1 + len(graph.nodes) // 2 * (jit.threads > 1)
         self._overhead = FLOPS_PER_CALL * jit.threads * waits + FLOPS_PER_PACKED_BYTE * signature.packed_bytes
         self._holds: dict[tuple[Division, int], bool] = {}
