@@ -4,6 +4,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ from torch.fx import GraphModule, Node
 
 from layergen import api
 from layergen.common import progress
-from layergen.common.shapes import from_nchw, to_nchw
+from layergen.common.shapes import from_nchw, in_layout, to_nchw
+from layergen.dynamo.dynamic import Dynamic
 from layergen.dynamo.translation import Input, Result, Translation, is_number, translate
 from layergen.dynamo.weights import Snapshot, places
-from layergen.errors import Error
+from layergen.errors import Error, SpecError
 from layergen.runtime.memory import Recent
 
 KEPT_KERNELS = 8  # for each module, since each holds its packed weights
@@ -41,12 +43,16 @@ class CompiledGraph:
         self._inputs = [place for place in tensors if place not in self._weights]
         self._numbers = [place for place, _ in arguments if place not in tensors]
         self._cause = _obstacle(graph, *([examples[place] for place in each] for each in (self._inputs, self._weights)))
+        self._dynamic = Dynamic.of(graph, self._inputs)
         self._told = _causes_told.setdefault(InstructionTranslator.current_tx().output.compiler_fn, set())
         self._translations: Recent[Translation | str] = Recent(KEPT_TRANSLATIONS)
         self._modules: dict[Hashable, tuple[Snapshot, Recent[Compiled]]] = {}
 
     def run(self, *values: Any) -> Sequence[Any]:
         inputs = [values[place] for place in self._inputs]
+        if self._dynamic and not self._cause and callable(call := self._call_for(values, inputs, self._dynamic)):
+            with suppress(SpecError):  # a size that the open kernel refuses gets one of its own
+                return call(inputs)
         call = self._cause or self._call_for(values, inputs)
         if not isinstance(call, str):
             return call(inputs)
@@ -55,9 +61,12 @@ class CompiledGraph:
             warnings.warn(f"layergen leaves a graph to PyTorch: {call}", stacklevel=1)
         return self._graph(*values)
 
-    def _call_for(self, values: Sequence[Any], inputs: list[torch.Tensor]) -> Call | str:
-        numbers = (values[place] for place in self._numbers)
-        sizes = (*((x.shape, x.stride()) for x in inputs), *(repr(x.item()) if is_number(x) else x for x in numbers))
+    def _call_for(
+        self, values: Sequence[Any], inputs: list[torch.Tensor], dynamic: Dynamic | None = None
+    ) -> Call | str:
+        numbers = (values[place] for place in self._numbers if not dynamic or place not in dynamic.sizes)
+        forms = dynamic.forms(inputs) if dynamic else ((x.shape, x.stride()) for x in inputs)
+        sizes = (*forms, *(repr(x.item()) if is_number(x) else x for x in numbers))
         if isinstance(translation := self._translations.get(sizes), str):
             return translation
         weights = [values[place] for place in self._weights]
@@ -68,17 +77,19 @@ class CompiledGraph:
                     weakref.finalize(weight.untyped_storage(), self._modules.pop, key, None).atexit = False
             with torch.inference_mode(False):
                 snapshot, calls = self._modules[key] = Snapshot(weights), Recent(KEPT_KERNELS)
-        call, edits = calls.get(sizes) or calls.keep(sizes, self._compiled(sizes, values, snapshot))
+        call, edits = calls.get(sizes) or calls.keep(sizes, self._compiled(sizes, values, snapshot, dynamic))
         return (edits and _hazard(inputs + weights, edits)) or call
 
-    def _compiled(self, sizes: Hashable, values: Sequence[Any], snapshot: Snapshot) -> Compiled:
+    def _compiled(
+        self, sizes: Hashable, values: Sequence[Any], snapshot: Snapshot, dynamic: Dynamic | None
+    ) -> Compiled:
         try:
             if not isinstance(translation := self._translations.get(sizes), Translation):
                 with _tracing, torch.inference_mode(False), progress.working("Translating"):
-                    translation = translate(self._graph, values, self._inputs, self._weights)
+                    translation = translate(self._graph, values, self._inputs, self._weights, dynamic)
                 self._translations.keep(sizes, translation)
             inputs = [values[place] for place in self._inputs]
-            return _kernel_call(translation, snapshot, inputs, self._options), list(translation.edits)
+            return _kernel_call(translation, snapshot, inputs, dynamic, self._options), list(translation.edits)
         except Exception as error:  # the user's own errors come again from PyTorch
             cause = str(error) if isinstance(error, Error) else str(error).strip().partition("\n")[0] or repr(error)
             self._translations.keep(sizes, cause := " ".join(cause.split()))
@@ -125,7 +136,9 @@ def _hazard(tensors: list[torch.Tensor], edits: list[int]) -> str:
     return "it changes in place an input that shares memory with another" if shared else ""
 
 
-def _kernel_call(translation: Translation, snapshot: Snapshot, examples: list[torch.Tensor], options: dict) -> Call:
+def _kernel_call(
+    translation: Translation, snapshot: Snapshot, examples: list[torch.Tensor], dynamic: Dynamic | None, options: dict
+) -> Call:
     images = [x for x in examples if x.ndim == 4 and not x.is_contiguous()]
     channels_last = images and all(x.is_contiguous(memory_format=torch.channels_last) for x in images)
     options = {"layout": "NHWC" if channels_last else "NCHW", "threads": torch.get_num_threads(), **options}
@@ -137,7 +150,14 @@ def _kernel_call(translation: Translation, snapshot: Snapshot, examples: list[to
         return [view.transpose(from_nchw(view.ndim, layout)) if view.ndim else view[None] for view in views]
 
     model = translation.model(snapshot.values)
-    kernel = api.compile(model, {name: x.shape for name, x in zip(model.inputs, arrays(examples))}, **options)
+    traced = translation.trace.example  # so that new weights, whatever the size of their call, need no new C
+    typical = {name: in_layout(shape, layout) for name, shape in traced.items()}
+    shapes = (
+        {name: in_layout(dynamic.shape(n, traced[name]), layout) for n, name in enumerate(traced)}
+        if dynamic
+        else typical
+    )
+    kernel = api.compile(model, shapes, typical=typical, **options)
 
     def call(inputs: list[torch.Tensor]) -> Sequence[Any]:
         computed = kernel(*arrays(inputs))
@@ -151,10 +171,12 @@ def _kernel_call(translation: Translation, snapshot: Snapshot, examples: list[to
 
 
 def _tensor(array: np.ndarray, result: Result, layout: str) -> torch.Tensor:
-    tensor = torch.from_numpy(array.transpose(to_nchw(array.ndim, layout)).reshape(result.shape))
+    array = array.transpose(to_nchw(array.ndim, layout))
+    result = result if array.shape == (result.shape or (1,)) else result.resized(array.shape)
+    tensor = torch.from_numpy(array.reshape(result.shape))
     tensor = tensor if tensor.dtype == result.dtype else tensor.to(result.dtype)
     if tensor.stride() == result.strides or 0 in result.strides:  # an expanded result has memory for each element
         return tensor
-    if all(size == 1 or own == wanted for size, own, wanted in zip(result.shape, tensor.stride(), result.strides)):
+    if result.lies_as(tensor.stride()):
         return tensor.as_strided(result.shape, result.strides)
     return torch.empty_strided(result.shape, result.strides, dtype=tensor.dtype, device="cpu").copy_(tensor)

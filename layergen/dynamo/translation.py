@@ -1,24 +1,26 @@
-"""One of Dynamo's graphs, at one set of sizes, as a model whose weights can be replaced."""
+"""One of Dynamo's graphs, at one set of sizes or at open ones, as a model whose weights can be replaced."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import DataDependentOutputException
-from torch.export import ExportedProgram
+from torch._subclasses.fake_tensor import DataDependentOutputException, FakeTensor
+from torch.export import Dim, ExportedProgram
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from layergen.dynamo.dynamic import Dynamic, memory_order
 from layergen.dynamo.fused import UNFUSED
 from layergen.errors import ModelError
 from layergen.formats.pytorch.comparison import compare
 from layergen.formats.pytorch.exporting import quietly
 from layergen.formats.pytorch.model import TorchModel
-from layergen.formats.pytorch.modes import SYMBOLIC
+from layergen.formats.pytorch.modes import SYMBOLIC, OpenSizes
 from layergen.formats.pytorch.reading import READS_VALUES, read
 from layergen.formats.pytorch.running import borrowed
 from layergen.formats.pytorch.trace import Trace
@@ -40,6 +42,16 @@ class Result:
     strides: tuple[int, ...]
     dtype: torch.dtype
 
+    def resized(self, shape: tuple[int, ...]) -> "Result":
+        """Dense, with its axes in the same order."""
+        strides, step = [0] * len(shape), 1
+        for axis in memory_order(self.strides):
+            strides[axis], step = step, step * shape[axis]
+        return Result(shape, tuple(strides), self.dtype)
+
+    def lies_as(self, strides: Sequence[int]) -> bool:
+        return all(size == 1 or own == other for size, own, other in zip(self.shape, self.strides, strides))
+
 
 @dataclass(frozen=True)
 class Input:
@@ -60,21 +72,30 @@ class Translation:
         return TorchModel("the graph", [replace(self.trace, constants=self.trace.constants | arrays)])
 
 
-def translate(graph: GraphModule, values: Sequence[Any], inputs: Sequence[int], weights: Sequence[int]) -> Translation:
-    """`inputs` and `weights` are positions in `values`, the graph's arguments. The others are frozen."""
+def translate(
+    graph: GraphModule,
+    values: Sequence[Any],
+    inputs: Sequence[int],
+    weights: Sequence[int],
+    dynamic: Dynamic | None = None,
+) -> Translation:
+    """`inputs` and `weights` are positions in `values`, the graph's arguments. Any other is frozen, or `dynamic`."""
     if not inputs:
         raise ModelError("it takes no tensor but weights")
     with borrowed(torch.nn.Module()):
         results, edits = _observe(graph, values, inputs)
+    if dynamic and not all(_may_be_open(result) for result in results if isinstance(result, Result)):
+        raise ModelError("a result's form, or its range, depends on the size")
     returned = [isinstance(result, Result) for result in results]
-    module = _Closed(_simplified(graph), values, inputs, weights, returned, list(edits))
+    module = _Closed(_simplified(graph), values, inputs, weights, returned, list(edits), dynamic)
+    axes = (tuple(dict.fromkeys(own, Dim.AUTO) for own in dynamic.axes),) if dynamic else None
     examples = [
         torch.atleast_1d(values[place].detach().float()).clone(memory_format=torch.contiguous_format)
         for place in inputs
     ]
     with borrowed(module), quietly():
         try:
-            program = torch.export.export(module, tuple(x.clone() for x in examples), strict=False)
+            program = torch.export.export(module, tuple(x.clone() for x in examples), dynamic_shapes=axes, strict=False)
         except (DataDependentOutputException, GuardOnDataDependentSymNode) as error:
             raise ModelError(READS_VALUES) from error
         _refuse_effects(program)
@@ -84,6 +105,10 @@ def translate(graph: GraphModule, values: Sequence[Any], inputs: Sequence[int], 
     literals = {name: value for name, value in trace.constants.items() if name not in positions}
     used = {name: position for name, position in positions.items() if name in trace.constants}
     return Translation(replace(trace, constants=literals), used, results, edits)
+
+
+def _may_be_open(result: Result) -> bool:
+    return result.dtype != torch.int64 and result.lies_as(result.resized(result.shape).strides)
 
 
 def _simplified(graph: GraphModule) -> Callable:
@@ -107,6 +132,7 @@ class _Closed(torch.nn.Module):
         weights: Sequence[int],
         returned: Sequence[bool],
         edited: Sequence[int],
+        dynamic: Dynamic | None,
     ) -> None:
         super().__init__()
         for position, place in enumerate(weights):
@@ -119,7 +145,11 @@ class _Closed(torch.nn.Module):
             for position, (place, x) in enumerate(zip(inputs, tensors)):
                 x = x > 0 if values[place].dtype == torch.bool else x.clone() if position in edited else x
                 given[place] = x if values[place].ndim else x[0]
-            results = graph(*given)
+            for place, (position, axis) in dynamic.sizes.items() if dynamic else ():
+                given[place] = tensors[position].shape[axis]
+            sizes = tensors[0].fake_mode.shape_env if dynamic and isinstance(tensors[0], FakeTensor) else None
+            with OpenSizes(sizes) if sizes else nullcontext():
+                results = graph(*given)
             if any(isinstance(result, SYMBOLIC) for result in results):
                 raise ModelError(READS_VALUES)
             return [*compress(results, returned), *(given[inputs[position]] for position in edited)]

@@ -93,6 +93,23 @@ def test_layouts_sizes_and_options():
         compiled(lambda x: x + 1, options={"precison": "16bit"})(x)
 
 
+@pytest.mark.parametrize("memory_format", [torch.contiguous_format, torch.channels_last])
+def test_one_kernel_serves_dynamic_shapes(monkeypatch, memory_format):
+    from layergen import api
+
+    shapes, real, layers = [], api.compile, network()
+    monkeypatch.setattr(api, "compile", lambda model, shape, **rest: shapes.append(shape) or real(model, shape, **rest))
+
+    def function(x):
+        y = layers(x)
+        return y / x.shape[2], y.flatten(2).transpose(1, 2) + 1, y.mean()
+
+    fast = compiled(function)
+    for size in (8, 9), (10, 7), (5, 21), (12, 12):
+        assert_same(fast, function, torch.randn(2, 3, *size).contiguous(memory_format=memory_format))
+    assert [shape["input"].count(None) for shape in shapes] == [0, 2]
+
+
 def test_graph_breaks_numbers_and_scalars():
     linear = nn.Linear(4, 4)
 
