@@ -57,7 +57,7 @@ def test_sums_neither_drift_nor_flush():
     def equal_terms(graph):
         return [np.full(x.shape, 1.1 if x.size > 100 else 1e-17) for x in graph.inputs.values()]
 
-    check_open(sums, (1, 20), [(1, 2**19 + 3), (1, 3)], inputs=equal_terms, threads=(1,))
+    check_open(sums, (1, 20), [(1, 2**21 + 3), (1, 3)], inputs=equal_terms, threads=(1,))
 
 
 def stack(n, h, w):
