@@ -79,7 +79,9 @@ static void mark_likely(const query *q, const head *h, int first, int count, int
 /* A box is of its likeliest class alone. */
 static void decode_list(const query *q, const head *h, visitor visit, void *state)
 {
-    const rectangle inner = fitted(q);
+    query uncut = *q;
+    uncut.stride = 0; /* Ultralytics works the photo's place out again, from the input's size alone */
+    const rectangle inner = fitted(&uncut);
     const tensor *out = &h->output;
     int likely[RUN];
     for (int i = 0; i < out->width; i++) {
