@@ -43,6 +43,7 @@ FUNCTIONS: dict[str, tuple[Callable[..., Any], str]] = {
     "max": (np.maximum, "__builtin_fmax{f}({}, {})"),
     "floor": (np.floor, "__builtin_floor{f}({})"),
     "sqrt": (np.sqrt, "__builtin_sqrt{f}({})"),
+    "pow": (np.power, "__builtin_pow{f}({}, {})"),
     "position": (lambda x: x, "{}"),
 }
 
@@ -145,10 +146,11 @@ class Real:
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
-        """An open divisor, or a root's operand, is positive at every size that is run."""
+        """An open divisor, or the base of a root or a power, is positive at every size that is run."""
         ranges = [x.bounds if isinstance(x, Real) else bounds(x) for x in self.operands]  # type: ignore[arg-type]
-        if self.function in ("div", "sqrt") and ranges[-1][1] > 0:
-            ranges[-1] = max(ranges[-1][0], 1 / LARGEST), ranges[-1][1]
+        if (index := {"div": 1, "sqrt": 0, "pow": 0}.get(self.function)) is not None:
+            low, high = ranges[index]
+            ranges[index] = (max(low, 1 / LARGEST), high) if high > 0 else (low, high)
         ends = np.clip([self._of(*corner) for corner in product(*ranges)], -LARGEST, LARGEST)
         return float(ends.min()), float(ends.max())
 
@@ -198,6 +200,7 @@ _ARITHMETIC: dict[str, tuple[Callable[..., Any] | None, Callable[..., Any]]] = {
     "neg": (neg, neg),
     "div": (None, truediv),
     "sqrt": (None, lambda a: a.call("sqrt", a)),
+    "pow": (None, lambda a, b: a.call("pow", a, b)),
     "floordiv": (floordiv, lambda a, b: (a / b).floor()),
     "truncdiv": (_toward_zero, lambda a, b: (a / b).floor()),
     "mod": (mod, lambda a, b: a - (a / b).floor() * b),

@@ -28,9 +28,14 @@ Bounds = tuple[int, int]
 MOST_RELAXED_TERMS = 4  # longer sums count memory, and need no tight bounds
 
 
-def _remembered(function: T) -> T:
-    """A network does the same few sums again and again."""
-    return cast(T, lru_cache(maxsize=2**13, typed=True)(cast(Any, function)))
+def _arithmetic(function: Callable[[Size, int], int]) -> Callable[[Size, int], int]:
+    """Takes only whole numbers, and remembers: a network does the same few sums again and again."""
+    remembered = lru_cache(maxsize=2**13)(function)
+
+    def checked(size: Size, other: int) -> int:
+        return remembered(size, whole(other)) if isinstance(other, int | Size | Integral) else size._tied()
+
+    return checked
 
 
 class TiedError(SpecError):
@@ -213,13 +218,13 @@ class Size(Whole):
     def __lt__(self, other: int) -> bool:
         return not self >= other
 
-    @_remembered
+    @_arithmetic
     def __add__(self, other: int) -> int:
         terms = Counter(self.terms)
         terms.update(self._terms_of(other))
         return _sum(terms)
 
-    @_remembered
+    @_arithmetic
     def __mul__(self, other: int) -> int:
         terms: Counter[Product] = Counter()
         for (left, m), (right, n) in product(self.terms.items(), self._terms_of(other).items()):
@@ -237,7 +242,7 @@ class Size(Whole):
     def __rsub__(self, other: int) -> int:
         return -self + other
 
-    @_remembered
+    @_arithmetic
     def __floordiv__(self, other: int) -> int:
         if isinstance(other, Size):
             return _exact_quotient(self, other) or _factor(Quotient(self, other))
@@ -256,7 +261,7 @@ class Size(Whole):
     def _tied(self, *_: object) -> NoReturn:
         raise TiedError(f"it needs the value of {self}")
 
-    __index__ = __int__ = __float__ = __truediv__ = __rtruediv__ = _tied
+    __index__ = __int__ = __float__ = __truediv__ = __rtruediv__ = __pow__ = __rpow__ = _tied
 
     def _terms_of(self, other: object) -> Terms:
         if isinstance(other, Size):

@@ -8,6 +8,7 @@ import numpy as np
 
 from layergen.common.sizes import TiedError
 from layergen.formats.onnx import shape_arithmetic
+from layergen.formats.onnx.blocks import Ranges, traced
 from layergen.formats.onnx.scope import Scope
 from layergen.formats.onnx.shape_arithmetic import MOST_SIZES, Sizes, numbers, objects
 from layergen.formats.onnx.signatures import Floats, Ints, Operator, accepted_types, fit
@@ -61,7 +62,11 @@ def fitted(scope: Scope, slot: Parameter, value: Any) -> Any:
         return None if slot.default is Parameter.empty else slot.default
     kinds = accepted_types(slot)
     if isinstance(value, Tensor) and value.data is None and Tensor not in kinds and scope.opened:
+        if Ranges in kinds:
+            return traced(scope, value)
         raise TiedError(f"{slot.name} is computed from open sizes; expected a constant")
+    if isinstance(value, Sizes) and Ranges in kinds:
+        return traced(scope, scope.tensor(value))
     if not isinstance(value, Sizes) or Sizes in kinds:
         return fit(slot, value)
     if Tensor in kinds:

@@ -113,6 +113,8 @@ def _on_elements(builder: Builder, node: Node, dtype: np.dtype, inputs: Sequence
             return lambda a: 1 / real(a, single)
         case "Pow" if isinstance(inputs[1], np.ndarray) and np.isin(inputs[1], (1, 2, 3)).all():
             return lambda base, exponent: reduce(partial(arithmetic, "mul", single=single), [base] * int(exponent))
+        case "Pow" if floats:
+            return partial(arithmetic, "pow", single=single)
         case "Div" | "Mod" if not floats:
             return divided
         case "Neg" | "Abs" | "Sqrt" | "Floor" | "Ceil":

@@ -1,6 +1,8 @@
 """A model taken from PyTorch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +16,11 @@ from layergen.formats.pytorch.scope import CONVERTERS, AtenScope
 from layergen.formats.pytorch.sizes import Formula
 from layergen.formats.pytorch.trace import Call, Reference, Trace
 from layergen.graph import Builder, Tensor
+from layergen.graph.batching import same
 from layergen.graph.model import Model
 from layergen.graph.source import DeclaredShape
 from layergen.ops import Shape
+from layergen.passes import optimize
 
 
 class TorchModel(Model):
@@ -39,7 +43,7 @@ class TorchModel(Model):
     def translate(self, builder: Builder) -> None:
         shapes = {name: tensor.shape for name, tensor in builder.inputs.items()}
         causes = []
-        for trace in self.traces:
+        for trace in (*self._for_any_batch(shapes), *self.traces):
             if condition := trace.unmet({name: sizes.settled(shape) for name, shape in shapes.items()}):
                 causes.append(f"its export holds only where {condition}; export it with an example of this shape")
                 continue
@@ -53,6 +57,22 @@ class TorchModel(Model):
             raise ModelError(causes[0])
         listed = ", ".join(map(str, shapes.values()))
         raise SpecError(f"{self.name} cannot be compiled for inputs of shape {listed}: {causes[0]}")
+
+    def _for_any_batch(self, shapes: Mapping[str, Shape]) -> Iterator[Trace]:
+        """For an open batch: the trace for several images, let take one if the trace for that computes the same."""
+        batched = [name for name, shape in shapes.items() if sizes.is_open(*shape[:1])]
+        if len(self.traces) < 2 or not batched:
+            return
+        typical = {name: sizes.settled(shape) for name, shape in shapes.items()}
+        one, several = (typical | {name: (batch, *typical[name][1:]) for name in batched} for batch in (1, 5))
+        single, general = (next((t for t in self.traces if not t.unmet(each)), None) for each in (one, several))
+        if not single or not general or single is general:
+            return
+        kept = [c for c in general.conditions if c.at(one)] + [c for c in single.conditions if c.at(several)]
+        merged = replace(general, conditions=tuple(kept))
+        with suppress(SpecError, ModelError):
+            if same(*(optimize(TorchModel(self.name, [trace]).graph(one)) for trace in (single, merged))):
+                yield merged
 
 
 def _follow(trace: Trace, builder: Builder, shapes: Mapping[str, Shape]) -> None:
@@ -91,7 +111,8 @@ def _convert(scope: AtenScope, call: Call, shape: Shape | None, arguments: tuple
         raise SpecError(f"its result has shape {result.shape}, but was exported as {shape}")
     if isinstance(result, np.ndarray):
         return result.astype(scope.dtype, copy=False)
-    if call.dtype not in ("float32", "bool") and not call.dtype == result.dtype == "int64":
+    counted = scope.opened and call.dtype == "float64"  # from sizes alone, or the example would have been refused
+    if not counted and call.dtype not in ("float32", "bool") and not call.dtype == result.dtype == "int64":
         raise ModelError(f"it gives {call.dtype}; a computed tensor can only be float32 or bool, or hold indices")
     (scope.booleans.add if call.dtype == "bool" else scope.booleans.discard)(result)
     return result

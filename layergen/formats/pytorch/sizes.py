@@ -109,8 +109,6 @@ def _applied(function: Callable[..., Any], *operands: Any) -> Any:
             return 1 - x
         case "pow", x, int() | float() as power if power in (1, 2, 3):
             return reduce(partial(arithmetic, "mul"), [x] * int(power))
-        case "pow", x, 0.5:
-            return arithmetic("sqrt", x)
         case "max" | "min" as name, *_:
             return reduce(partial(arithmetic, name), operands)
     return arithmetic(function.__name__.replace("truediv", "div"), *operands)

@@ -4,6 +4,7 @@ import pickle
 import numpy as np
 import pytest
 from darknet_files import MODELS, NET_NAMES, NETS, assert_close, evaluate, needs_models, recorded
+from open_graphs import sizes_taken
 
 import layergen as lg
 
@@ -34,6 +35,11 @@ def test_every_compiled_layer_matches_darknet(name):
     net = lg.compile(every_recorded_layer(NETS / f"{name}.cfg", data), data["x"].shape)
     for layer, result in zip(net.outputs, net(data["x"]), strict=True):
         assert_close(result, data[f"layer_{layer}"], layer)
+
+
+def test_open_sizes_give_what_each_size_does():
+    shapes = {name: recorded(NETS / f"{name}.npz")[1]["x"].shape for name in NET_NAMES}
+    assert [name for name in NET_NAMES if not sizes_taken(lg.load(NETS / f"{name}.cfg"), shapes[name], count=24)] == []
 
 
 @pytest.mark.parametrize("name", ["attention", "classifier_connected", "route_groups", "shortcut_basic", "spp"])

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 from folders import CONFORMANCE, SHARED_MODELS
+from open_graphs import sizes_taken
 
 import layergen as lg
 from layergen.formats.loading import load
@@ -57,6 +58,17 @@ def test_items_of_a_batch_stay_apart(path):
     results = graph.evaluate([batches[name] for name in model.inputs])
     assert {len(result) for result in results} == {3}
     assert_recorded([result[1:2] for result in results], outputs)
+
+
+def test_open_sizes_give_what_each_size_does_or_are_tied():
+    taken = 0
+    for path in CASES:
+        inputs, outputs = recorded(path)
+        if (
+            path.stem != "binaryop_ops"
+        ):  # where an open axis of one input turns out to be 1, only a fixed graph stretches it
+            taken += bool(sizes_taken(load(path, outputs=list(outputs)), {name: x.shape for name, x in inputs.items()}))
+    assert taken >= 55
 
 
 class SideBySide(Source):

@@ -1,5 +1,6 @@
 """ONNX's own operator tests, with every input after the first made constant."""
 
+import copy
 import re
 import warnings
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import pytest
 from onnx import compose, helper, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 from onnx_models import evaluate, load_proto
+from open_graphs import sizes_taken
 
 import layergen as lg
 
@@ -96,6 +98,19 @@ def test_every_case_is_right_or_refused(outcomes):
     for case, results in accepted:
         assert_matches(case, results)
     assert sum("_expanded" not in case.name for case, _ in accepted) >= 400
+
+
+def test_an_open_axis_gives_what_each_size_does_or_is_tied(outcomes):
+    taken = 0
+    for case, results in outcomes:
+        if results is None or "_expanded" in case.name or not case.x.size:
+            continue
+        proto = copy.deepcopy(case.proto)
+        for dimension in proto.graph.input[0].type.tensor_type.shape.dim:
+            dimension.Clear()
+        for axis in range(case.x.ndim):
+            taken += bool(sizes_taken(lg.load(proto), case.x.shape, [axis], count=3))
+    assert taken >= 1400
 
 
 def test_common_operators_are_not_refused(outcomes):

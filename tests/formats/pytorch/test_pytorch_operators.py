@@ -2,6 +2,7 @@
 
 import pytest
 from onnx_models import assert_close, evaluate, noise
+from open_graphs import sizes_taken
 from torch_models import F, Net, assert_same, in_torch, nn, torch
 
 import layergen as lg
@@ -107,12 +108,59 @@ def edits(x):
     return a, b, c, d, e, earlier
 
 
+# A divisor of its own, a head's depth and a strided assignment each tie an axis.
+OPEN_AXES = {windows: (0,), attention: (0, 2), edits: (0, 2)}
+
+
 @pytest.mark.parametrize(
     "function", [arithmetic, reductions, movement, windows, attention, selections, sampling, decomposed, edits]
 )
 def test_operators(function):
     module = Net(function)
-    assert_same(lg.from_torch(module, X), module, X.shape, (3, 4, 11, 14))
+    model = lg.from_torch(module, X)
+    assert_same(model, module, X.shape, (3, 4, 11, 14))
+    assert sizes_taken(model, X.shape, OPEN_AXES.get(function, (0, 2, 3)))
+
+
+def test_windows_at_open_sizes():
+    module = Net(lambda x: windows(x)[:2] + windows(x)[4:])
+    assert sizes_taken(lg.from_torch(module, X), X.shape)
+
+
+def test_an_open_batch_includes_one():
+    module = Net(lambda x: x.flatten(2).transpose(1, 2).reshape(len(x), -1, 2).softmax(2))
+    kernel = lg.compile(lg.from_torch(module, X[:1]), (None, 4, None, None))
+    for x in noise(1, 4, 3, 5), noise(3, 4, 9, 2):
+        assert_close(kernel(x), in_torch(module, x))
+
+
+def assigned(x):
+    y = x * 2
+    y[:, 1:3] = x[:, :2]
+    y[..., 1:-1] = 5
+    y[:, :, 2:, :2] = x[:, :, :-2, 1:3]
+    return y
+
+
+def anchors(x):
+    rows, columns = torch.meshgrid(torch.arange(x.shape[2]) + 0.5, torch.arange(x.shape[3]) + 0.5, indexing="ij")
+    return x.flatten(2)[:, :2] + torch.stack((columns, rows)).view(2, -1), x.tril(1), x.triu(), x * x.shape[3] ** -0.25
+
+
+def same_padding(x):
+    rows, columns = ((size + 1) // 2 * 2 + 1 - size for size in x.shape[2:])
+    y = F.max_pool2d(F.pad(x, (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2)), 3, 2)
+    return x + F.interpolate(y, x.shape[2:], mode="bilinear") * y.mean((2, 3), keepdim=True)
+
+
+@pytest.mark.parametrize("function", [assigned, anchors, same_padding])
+def test_onnx_exports_with_dynamic_axes(function, tmp_path):
+    module, axes = Net(function), {"x": {0: "batch", 2: "height", 3: "width"}}
+    options = {"input_names": ["x"], "dynamic_axes": axes, "dynamo": False, "opset_version": 17}
+    torch.onnx.export(module, (torch.tensor(X),), tmp_path / "net.onnx", **options)
+    kernel = lg.compile(lg.load(tmp_path / "net.onnx"), (None, 4, None, None), typical=X.shape)
+    for x in X, noise(1, 4, 3, 21), noise(3, 4, 18, 5):
+        assert_close(kernel(x), in_torch(module, x))
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from layergen import ops
 from layergen.common.limits import MAX_NODES
 from layergen.common.sizes import greater, is_open, settled, typical
 from layergen.errors import ModelError, SpecError
+from layergen.formats.onnx.blocks import NO_BLOCK, Ranges, listed_block
 from layergen.formats.onnx.scope import Scope, Value
 from layergen.formats.onnx.signatures import Flag, Ints, converts
 from layergen.graph import Tensor
@@ -167,34 +168,39 @@ def _check_indices(scope: Scope, indices: np.ndarray, shape: Ints, axis: int) ->
 
 @converts("ScatterND")
 def scatter(
-    scope: Scope, x: Value, indices: np.ndarray, updates: Value, /, *, reduction: Literal["none"] = "none"
+    scope: Scope, x: Value, indices: np.ndarray | Ranges, updates: Value, /, *, reduction: Literal["none"] = "none"
 ) -> Value:
     """What exporters make of `x[..., a:b] = updates`."""
     depth = indices.shape[-1]
-    if indices.dtype.kind != "i" or depth > len(x.shape) or updates.shape != indices.shape[:-1] + x.shape[depth:]:
+    whole = isinstance(indices, Ranges) or indices.dtype.kind == "i"
+    if not whole or depth > len(x.shape) or not scope.agree(updates.shape, indices.shape[:-1] + x.shape[depth:]):
         raise SpecError(f"indices of shape {indices.shape} and updates {updates.shape} do not fit shape {x.shape}")
-    scope.reserve(indices.shape)
-    cells = indices.reshape(-1, depth)
-    if isinstance(x, np.ndarray) and isinstance(updates, np.ndarray):
-        result = np.empty(scope.reserve(x.shape), x.dtype)
-        result[...] = x
-        result[tuple(cells.T)] = updates.reshape(-1, *x.shape[depth:])
-        return result
-    box = _box(np.where(cells < 0, cells + x.shape[:depth], cells), x.shape)
-    block = scope.reshape(scope.tensor(updates), [*map(len, box), *x.shape[depth:]])
+    if isinstance(indices, np.ndarray):
+        scope.reserve(indices.shape)
+        if isinstance(x, np.ndarray) and isinstance(updates, np.ndarray):
+            result = np.empty(scope.reserve(x.shape), x.dtype)
+            result[...] = x
+            result[tuple(indices.reshape(-1, depth).T)] = updates.reshape(-1, *x.shape[depth:])
+            return result
+    box = indices.cuts if isinstance(indices, Ranges) else listed_block(indices, x.shape)
+    margins = [margin for cut, size in zip(box, x.shape) for margin in (cut.start, size - 1 - cut.last)]
+    if not all(scope.at_least("a margin around the updates", margin, 0) for margin in margins):
+        raise ModelError(NO_BLOCK)
+    block = scope.reshape(scope.tensor(updates), [*(cut.length for cut in box), *x.shape[depth:]])
     for axis in reversed(range(depth)):
-        outer = {earlier: slice(box[earlier].start, box[earlier].stop) for earlier in range(axis)}
+        outer = {earlier: slice(cut.start, cut.last + 1) for earlier, cut in enumerate(box[:axis])}
         before = scope.sliced(x, {**outer, axis: slice(box[axis].start)})
-        after = scope.sliced(x, {**outer, axis: slice(box[axis].stop, None)})
+        after = scope.sliced(x, {**outer, axis: slice(box[axis].last + 1, None)})
         block = scope.concat([scope.tensor(part) for part in (before, block, after) if part.size], axis)
     return block
 
 
-def _box(cells: np.ndarray, shape: Ints) -> list[range]:
-    """The range along each axis, for cells that list a whole block in order."""
-    box = [range(first, last + 1) for first, last in zip(cells[0].tolist(), cells[-1].tolist())]
-    sizes = tuple(map(len, box))
-    inside = all(kept.start >= 0 and kept.stop <= size for kept, size in zip(box, shape))
-    if not inside or prod(sizes) != len(cells) or (cells != np.argwhere(np.ones(sizes, bool)) + cells[0]).any():
-        raise ModelError("indices that do not cover one block of the tensor, in order, are not supported")
-    return box
+@converts("Trilu")
+def triangle(scope: Scope, x: Value, k: int = 0, /, *, upper: Flag = 1) -> Value:
+    if isinstance(x, np.ndarray) and not is_open(k):
+        scope.reserve(x.shape)
+        return np.triu(x, k) if upper else np.tril(x, k)
+    rows, columns = x.shape[-2:]
+    diagonal = scope.reshape(scope.count(k, rows), (rows, 1))
+    outside = (Z, Y) if upper else (Y, Z)
+    return scope.map(call("if_greater", *outside, 0, X), scope.table(x), scope.count(0, columns), diagonal)
