@@ -53,6 +53,9 @@ class Program:
             from layergen.graph.gradient import gradient
 
             graphs["backward"] = gradient(graphs["run"], accumulate=True)
+            indices, last = graphs["backward"].inputs.get("indices"), [*graphs["run"].outputs.values()][-1]
+            if indices and indices.shape != last.shape and is_open(*indices.shape):  # NAME_measure would not give it
+                raise SpecError("return_indices is False; expected True for antialiasing's backward pass at open sizes")
             if not named.get("shipping"):
                 graphs["gradient"] = gradient(graphs["run"], accumulate=False)
         program = Program(graphs, *fields, **named)

@@ -98,7 +98,6 @@ class Schedule(ABC, Generic[OpT]):
     hides_traffic: ClassVar[float] = 0.5  # how far its arithmetic overlaps with its trips beyond L2
     dtypes: ClassVar[tuple[DType, ...]] = (DType.FLOAT32,)  # that its inputs and outputs may have
     precisions: ClassVar[tuple[str, ...]] = PRECISIONS  # whose bounds it meets
-    opens: ClassVar[bool] = False  # whether it takes open sizes
     check_template: ClassVar[str] = ""  # statements that return whether a thread's share of `indices` is invalid
 
     @property

@@ -26,8 +26,8 @@ def choice_of(schedule: Schedule) -> dict[str, Any]:
 
 
 def busiest_share(units: int, threads: int) -> float:
-    """The part of the work that falls to the thread with the most."""
-    return ceil_div(typical(units), threads) / typical(units)
+    """The part of the work that falls to the thread with the most. An open margin may have none."""
+    return ceil_div(typical(units), threads) / max(1, typical(units))
 
 
 def cost(schedule: Schedule) -> float:
@@ -64,11 +64,7 @@ class Chooser:
     def ranked(self, problem: Problem) -> list[Schedule]:
         """Every candidate, best first."""
         if problem not in self._ranked:
-            fitting = (
-                algorithm
-                for algorithm in self.algorithms
-                if algorithm.takes(problem) and algorithm.opens >= problem.is_open
-            )
+            fitting = (algorithm for algorithm in self.algorithms if algorithm.takes(problem))
             schedules = [schedule for algorithm in fitting for schedule in algorithm.candidates(problem)]
             if problem.band_rows:
                 schedules = [schedule for schedule in schedules if schedule.rows]

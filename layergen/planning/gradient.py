@@ -1,6 +1,7 @@
 """Plans a backward pass. Every tensor stays in the caller's layout, since a copy would undo an addition to dx."""
 
 from layergen.graph import Graph
+from layergen.ops import Reshape
 from layergen.planning.choice import Chooser
 from layergen.planning.plan import Plan, outer_view
 from layergen.planning.stages import Stage
@@ -17,6 +18,9 @@ def plan_gradient(graph: Graph, chooser: Chooser) -> Plan:
     steps = []
     for node in graph.nodes:
         sources, (result,) = tuple(refs[tensor] for tensor in node.inputs), node.outputs
+        if isinstance(node.op, Reshape) and (reshaped := sources[0].reshaped(result.shape)):
+            refs[result] = reshaped
+            continue
         destination = refs.setdefault(result, MemRef.fresh(outer_view(result, layout)))
         problem = chooser.problem(node.op, tuple(source.view for source in sources), (destination.view,))
         steps.append(Step(chooser.ranked(problem)[0], sources, (destination,), node.label))

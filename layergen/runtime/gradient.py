@@ -96,8 +96,9 @@ class OpenGradient:
 
         @lru_cache(KEPT_SIZES)
         def at_size(shape: Shape) -> tuple[Shape, _Pass]:
-            (y, *_), workspace_bytes, sizes = measure([shape])
-            reads = tuple(replace(port, shape=y.shape) for port in signature.outputs)
+            outputs, workspace_bytes, sizes = measure([shape])
+            y, indices = outputs[0], outputs[-1]  # they differ under antialiasing
+            reads = tuple(replace(port, shape=own.shape) for port, own in zip(signature.outputs, (y, indices)))
             functions: list[Any] = [partial(each.measured, workspace_bytes, sizes) for each in entry_points]
             return y.shape, _Pass(replace(signature, inputs=(Port("dx", shape),), outputs=reads), functions, spare)
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from folders import ROOT
 
 from layergen.codegen.needs import identifiers
+from layergen.codegen.open_sizes import SizeTable
 from layergen.codegen.steps import render_sections
 from layergen.codegen.vocabulary import vocabulary
 
@@ -16,7 +17,8 @@ def test_steps_declare_what_they_use_and_little_more():
     used_count = declared_count = 0
     for plan in plans:
         for schedule in (schedule for step in plan.steps for schedule in plan.rivals(step)[::3]):
-            section = render_sections([SimpleNamespace(steps=[SimpleNamespace(schedule=schedule)])])[schedule]
+            with SizeTable(render.AXES).in_use():
+                section = render_sections([SimpleNamespace(steps=[SimpleNamespace(schedule=schedule)])])[schedule]
             lines = section.text.splitlines()
             defined = {line.split()[1] for line in lines if line.startswith("#define")}
             declared = defined | section.needs & vocabulary(plan.target.name).keys()

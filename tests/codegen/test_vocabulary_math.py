@@ -65,6 +65,8 @@ def ulps_off(name, actual, count=2000):
         if name == "gelu":  # its tail is so steep that one ulp of x moves it by x^2
             ulp *= np.where(x < 0, 1 + x**2 / 2, 1)
         flushed = TINY * (np.maximum(np.abs(x), 1) if name in ("silu", "mish", "gelu") else 1)
+        if name == "exact_fma":  # Arm flushes before it rounds, so a sum a hair under TINY is lost
+            flushed = np.nextafter(TINY, 1)
         error = np.where((np.abs(expected) < flushed) & (actual == 0), 0, np.abs(actual - expected) / ulp)
         same = (actual == rounded) | (np.isnan(actual) & np.isnan(rounded))
     return np.where(same, 0, np.where(np.isfinite(rounded) & np.isfinite(actual), error, np.inf))

@@ -121,3 +121,15 @@ def test_the_commands_take_open_shapes(layergen, tmp_path):  # noqa: F811
     layergen("export", *layer, "--target", "portable", "--output", tmp_path / "out")
     assert "conv2d at 1x4x12x12" in (tmp_path / "out/example/main.c").read_text()
     assert "typical is" in layergen("show", *layer[:3], "--typical", "1,5,12,12", status=2)
+
+
+def test_antialiased_indices_have_a_shape_of_their_own(tmp_path):
+    options, x = {"size": 2, "stride": 2, "antialiasing": 1}, np.random.default_rng(0).random((1, 2, 7, 9), np.float32)
+    with pytest.raises(lg.SpecError, match="return_indices is False"):
+        lg.export(lg.darknet.maxpool(**options), tmp_path / "lib", (1, 2, None, None), name="lib", backward=True)
+    layer = lg.darknet.maxpool(**options, return_indices=True)
+    pool = lg.load_export(lg.export(layer, tmp_path / "lib", (1, 2, None, None), name="lib", backward=True, build=True))
+    y, indices = pool(x)
+    np.testing.assert_allclose(pool.backward(y, indices), lg.compile(layer, x.shape).backward(y, indices), atol=1e-6)
+    with pytest.raises(lg.SpecError, match="the shape of indices"):
+        pool.backward(y, np.zeros(y.shape, np.int32))

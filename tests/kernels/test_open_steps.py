@@ -74,3 +74,17 @@ def test_sliding_windows_in_chains():
         program = open_program(stack, (1, 90, 20), layout="NHWC")
         assert any(stage.bands for stage in program.plan.stages)
     check_open(stack, None, SIZES, program=program)
+
+
+def margins(height, width):
+    case = Case(0)
+    widths = (0, 0), (0, 0), (height % 2, height % 3), (0, width % 4)
+    return case.finish(
+        {f"y{channels}": case.pad(case.tensor(2, channels, height, width), widths, 7) for channels in (3, 20)}
+    )
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize("typical", [(6, 40), (5, 39)])
+def test_margins_that_are_empty_at_some_sizes(typical, layout):
+    check_open(margins, typical, [(6, 4), (1, 1), (2, 35), (3, 600), (12, 600)], layout=layout, exact=True)

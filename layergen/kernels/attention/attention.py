@@ -37,7 +37,6 @@ class BlockedAttention(NestSchedule[Attention]):
     nr: int
 
     algorithm = "attention"
-    opens = True
     dot: ClassVar[Dot] = FLOAT32
     power_operations: ClassVar[int] = 11  # for a vector of the softmax
 

@@ -134,8 +134,6 @@ def cut_panels(channels: int, width: int, multiple: int) -> list[Panel]:
 
 @dataclass(frozen=True)
 class ConvSchedule(Schedule[Conv]):
-    opens = True
-
     def settings_from(self, search: Callable[[Self], Iterable[ScheduleT]]) -> Iterator[ScheduleT]:
         """Schedules of this problem, with the settings that `search` finds at its typical size."""
         found = search(self.typical)

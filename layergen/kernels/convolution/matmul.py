@@ -29,7 +29,6 @@ class TiledProduct(NestSchedule[MatMul]):
     pack: bool
 
     algorithm = "matmul"
-    opens = True
 
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator["TiledProduct"]:

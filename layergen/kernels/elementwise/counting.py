@@ -12,7 +12,6 @@ class Counting(Schedule[Count]):
     algorithm = "count"
     title = "count"
     dtypes = (DType.FLOAT32, DType.INT32, DType.INT64)
-    opens = True
     exact = True
 
     @classmethod

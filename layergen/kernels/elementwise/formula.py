@@ -17,7 +17,6 @@ DONE_BY_STORE = {DType.UINT8: "to_byte", DType.FLOAT16: "to_half"}
 class Formula(NestSchedule[Elementwise]):
     """It works on any types, in lanes of floats unless it is `in_integers`."""
 
-    opens = True
     in_integers = False
 
     @classmethod

@@ -17,8 +17,6 @@ PAGE_FLOATS = 1024
 class Planes(Schedule[BackwardOp]):
     """A "plane" is the part of dx that a gradient is confined to. For a maximum over channels that is a whole image."""
 
-    opens = True
-
     @staticmethod
     def dense(problem: Problem[Any]) -> bool:
         views = (*problem.inputs, *problem.outputs)

@@ -18,7 +18,6 @@ class GridSampler(Schedule[GridSample]):
     """A unit is a vector of points."""
 
     algorithm = "grid_sample"
-    opens = True
 
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator["GridSampler"]:

@@ -19,7 +19,6 @@ POSITION_CYCLES = 3  # to convert one and check it
 class LookUp(NestSchedule[Gather]):
     algorithm = "look_up"
     exact = True
-    opens = True
 
     @classmethod
     def takes(cls, problem: Problem[Any]) -> bool:

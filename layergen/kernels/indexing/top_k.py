@@ -20,7 +20,6 @@ ENTRY_CYCLES, LEVEL_CYCLES = 25, 6  # for a value that enters the heap, and for 
 
 class Selection(NestSchedule[TopK]):
     exact = True
-    opens = True
 
     @classmethod
     def takes(cls, problem: Problem[Any]) -> bool:

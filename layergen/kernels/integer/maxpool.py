@@ -15,7 +15,6 @@ from layergen.ops import MaxPool
 @dataclass(frozen=True)
 class ByteMax(Windowed[MaxPool]):
     algorithm = "byte_max"
-    opens = True
     dtypes = (DType.UINT8,)
 
     @classmethod

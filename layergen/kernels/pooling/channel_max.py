@@ -19,7 +19,6 @@ class ChannelMaximum(NestSchedule[ChannelMax]):
     dtypes = (DType.FLOAT32, DType.INT32)
     title = "channel_max"
     exact = True
-    opens = True
 
     @property
     def views(self) -> list[View]:

@@ -18,8 +18,6 @@ TILE_CYCLES = 4  # to locate a tile
 
 
 class Windowed(Schedule[WindowOp]):
-    opens = True
-
     @property
     def window(self) -> Window:
         return self.op.window

@@ -23,7 +23,6 @@ class RecurrentTiles(Schedule[Recurrent]):
     vectors: int
 
     algorithm = "recurrent"
-    opens = True
 
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator["RecurrentTiles"]:

@@ -21,7 +21,6 @@ ROW_CYCLES, VECTOR_CYCLES = 8, 2.5
 class NormalizeRows(NestSchedule[Normalize]):
     algorithm = "normalize"
     dtypes = (DType.FLOAT32, DType.UINT8)
-    opens = True
 
     @classmethod
     def candidates(cls, problem: Problem[Any]) -> Iterator["NormalizeRows"]:

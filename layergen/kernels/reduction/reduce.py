@@ -27,8 +27,6 @@ class Reduction(NestSchedule[Reduce]):
 
     running: int
 
-    opens = True
-
     @classmethod
     def takes(cls, problem: Problem[Any]) -> bool:
         """It reads any type. Its few results are floats."""

@@ -29,7 +29,6 @@ class Resampling(NestSchedule[Any]):
     """Its views are the input, held still along resampled axes, the output, and a counter for each table."""
 
     title = "resample"
-    opens = True
     operation: ClassVar[type[Op]] = Resample
 
     @cached_property
