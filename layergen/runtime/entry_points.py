@@ -10,10 +10,6 @@ from layergen.errors import BuildError
 from layergen.runtime import memory
 from layergen.runtime.library import Library, pointer_to
 
-# A workspace for open sizes has addresses to grow into, which cost nothing until they are written to.
-HEADROOM, MOST_HEADROOM = 3, 2**28
-PATIENCE = 32  # calls in a row that need under half of the workspaces, after which those are given back
-
 
 def require_success(status: int) -> None:
     if status:
@@ -62,7 +58,7 @@ class OpenEntryPoint(EntryPoint):
             self._smaller_calls = 0
             if needed > self._workspace_bytes:
                 self._workspace_bytes = needed
-        elif self._smaller_calls < PATIENCE:
+        elif self._smaller_calls < memory.PATIENCE:
             self._smaller_calls += 1
         else:  # those that are in use return to the old list, and go with it
             self._idle_workspaces, self._workspace_bytes, self._smaller_calls = [], needed, 0
@@ -72,7 +68,7 @@ class OpenEntryPoint(EntryPoint):
         except IndexError:
             room = 0
         if room < needed:
-            room, workspace = needed + min(HEADROOM * needed, MOST_HEADROOM), None  # the old one goes first
+            room, workspace = memory.with_headroom(needed), None  # the old one goes first
             workspace = lasting_pointer(memory.allocate(room))
         status = self._function(*pointers, workspace, self._threads)
         idle.append((room, workspace))

@@ -27,7 +27,7 @@ class _Pass:
     """At one size. A max pool's signature has the indices as its second output."""
 
     def __init__(
-        self, signature: Signature, functions: list[Callable[..., int]], spare: deque[memoryview] | None = None
+        self, signature: Signature, functions: list[Callable[..., int]], spare: deque[memory.Spare] | None = None
     ) -> None:
         self._signature = signature
         self._add, self._overwrite = functions[0], functions[1] if functions[1:] else None

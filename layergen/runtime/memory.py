@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Hashable
 from contextlib import suppress
 from math import inf, prod
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,8 @@ RECYCLED_FROM = 2**17  # from here up, malloc may return freed memory to the sys
 SPARE_RESULTS = 2  # `y = kernel(x)` in a loop alternates between two
 SPARE_BYTES = 2**28  # in each
 MOST_WASTE = 4  # times its own size, in a result that takes the memory of a larger one
+HEADROOM, MOST_HEADROOM = 3, 2**28  # times its size, and in bytes
+PATIENCE = 32  # calls in a row that need far less memory than is held, after which that is given back
 
 T = TypeVar("T")
 
@@ -41,37 +43,58 @@ def allocate(size: int, huge_from: int = HUGE_FROM) -> memoryview:
     return memoryview(mapping)[start : start + size]
 
 
-def spares() -> deque[memoryview]:
+def with_headroom(size: int) -> int:
+    """For memory that may have to grow. Addresses cost nothing until they are written to."""
+    return size + min(HEADROOM * size, MOST_HEADROOM)
+
+
+class Spare(NamedTuple):
+    """The memory of a result that nothing refers to any more."""
+
+    block: memoryview
+    written: int  # the bytes that it really holds
+    passed_over: int = 0
+
+
+def spares() -> deque[Spare]:
     return deque(maxlen=SPARE_RESULTS)
 
 
 class Results:
     """Makes arrays of one shape. A large one's memory is used again, once nothing refers to it any more.
 
-    `spare` may be shared with other shapes. Each takes what suits it, and drops what does not.
+    With `spare` it shares that memory with other shapes, and leaves them room to grow into.
     """
 
-    def __init__(self, shape: Shape, dtype: str = "float32", spare: deque[memoryview] | None = None) -> None:
+    def __init__(self, shape: Shape, dtype: str = "float32", spare: deque[Spare] | None = None) -> None:
         self._shape = shape
         self._dtype = np.dtype(dtype)
         self._size = prod(shape) * self._dtype.itemsize
-        self._spare = spares() if spare is None else spare
+        self._spare, self._room = (spares(), self._size) if spare is None else (spare, with_headroom(self._size))
 
     def new(self) -> np.ndarray:
-        if self._size < RECYCLED_FROM:
-            self._spare.clear()
+        spare = self._take_spare() if self._spare else None
+        if not spare and self._size < RECYCLED_FROM:
             padded = np.empty(self._size + CACHE_LINE, np.uint8)
             return np.ndarray(self._shape, self._dtype, padded, -address_of(padded) % CACHE_LINE)
-        try:
-            while not self._size <= len(block := self._spare.pop()) <= MOST_WASTE * self._size:
-                pass
-        except IndexError:
-            block = allocate(self._size, huge_from=2 * HUGE_PAGE)
+        block, written, _ = spare or Spare(allocate(self._room, huge_from=2 * HUGE_PAGE), 0)
         # Every view of the result has `lease` as its base, so the block is free exactly when that dies.
         lease = np.frombuffer(block, self._dtype, self._size // self._dtype.itemsize)
-        if len(block) <= SPARE_BYTES:
-            weakref.finalize(lease, self._spare.append, block).atexit = False
+        if self._size <= SPARE_BYTES:
+            weakref.finalize(lease, self._spare.append, Spare(block, max(written, self._size))).atexit = False
         return lease.reshape(self._shape)
+
+    def _take_spare(self) -> Spare | None:
+        """Those that are too small are dropped. One that is far too large waits a while for a larger result."""
+        with suppress(IndexError):  # another thread took it
+            for _ in range(len(self._spare)):
+                spare = self._spare.pop()
+                if spare.written > MOST_WASTE * self._size:
+                    if spare.passed_over < PATIENCE:
+                        self._spare.appendleft(spare._replace(passed_over=spare.passed_over + 1))
+                elif self._size <= len(spare.block):
+                    return spare
+        return None
 
 
 class Recent(Generic[T]):

@@ -130,10 +130,10 @@ def test_the_workspace_follows_the_largest_size_in_use(conv, monkeypatch):
     monkeypatch.setattr(memory, "allocate", lambda size: sizes.append(size) or allocate(size))
     library = SimpleNamespace(function=lambda *_, **__: lambda *_: 0)
     call = entry_points.OpenEntryPoint(library, conv.signature, "run", 0, 1).measured
-    for needed in [1000, 10**6] * entry_points.PATIENCE + [2 * 10**6]:
+    for needed in [1000, 10**6] * memory.PATIENCE + [2 * 10**6]:
         call(needed)
     assert len(sizes) == 2 and sizes[1] >= 2 * 10**6
-    for _ in range(entry_points.PATIENCE + 1):
+    for _ in range(memory.PATIENCE + 1):
         call(1000)
     assert sizes[2:] == sizes[:1]
 
@@ -142,8 +142,13 @@ def test_a_small_result_does_not_hold_a_far_larger_ones_memory():
     spare, floats = memory.spares(), memory.RECYCLED_FROM
     memory.Results((8 * floats,), spare=spare).new().fill(7)
     assert (memory.Results((4 * floats,), spare=spare).new() == 7).all()
-    memory.Results((floats,), spare=spare).new()
-    assert list(map(len, spare)) == [4 * floats]
+    assert (memory.Results((20 * floats,), spare=spare).new()[:floats] == 7).all()  # it had room to grow
+    small = memory.Results((floats,), spare=spare)
+    small.new()
+    assert sorted(each.written for each in spare) == [4 * floats, 80 * floats]
+    for _ in range(memory.PATIENCE + 1):
+        small.new(), memory.Results((1,), spare=spare).new()
+    assert [each.written for each in spare] == [4 * floats]
 
 
 def test_it_pickles_and_forks(conv):
