@@ -12,7 +12,7 @@ from layergen.passes.affine import as_line
 from layergen.passes.editor import Editor
 from layergen.passes.formula import Formula
 
-LENGTHS = range(16, 4097)  # shorter rows leave lanes empty, and longer ones need compensated sums
+LENGTHS = range(16, 2**16 + 1)  # shorter rows leave lanes empty, and longer ones leave L2
 
 
 def fuse_normalizations(editor: Editor) -> None:

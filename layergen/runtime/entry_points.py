@@ -68,8 +68,8 @@ class OpenEntryPoint(EntryPoint):
         except IndexError:
             room = 0
         if room < needed:
-            room, workspace = memory.with_headroom(needed), None  # the old one goes first
-            workspace = lasting_pointer(memory.allocate(room))
+            block = memory.allocate_growing(needed)
+            room, workspace = len(block), lasting_pointer(block)
         status = self._function(*pointers, workspace, self._threads)
         idle.append((room, workspace))
         return status

@@ -5,6 +5,7 @@ import weakref
 from collections import deque
 from collections.abc import Hashable
 from contextlib import suppress
+from functools import partial
 from math import inf, prod
 from typing import Generic, NamedTuple, TypeVar
 
@@ -32,20 +33,26 @@ def allocate(size: int, huge_from: int = HUGE_FROM) -> memoryview:
         block = np.empty(size + CACHE_LINE, np.uint8)
         return block.data[-address_of(block) % CACHE_LINE :][:size]
     pages = -(-size // HUGE_PAGE)
-    try:
-        # Private, or a forked child would write into its parent's workspace.
-        mapping = mmap.mmap(-1, (pages + 1) * HUGE_PAGE, flags=mmap.MAP_PRIVATE)
-    except OSError as error:
-        raise MemoryError(f"cannot allocate {size} bytes: {error.strerror}") from None
+    mapping = _mapping((pages + 1) * HUGE_PAGE)
     start = -address_of(mapping) % HUGE_PAGE
     with suppress(AttributeError, OSError):  # not every system has huge pages
         mapping.madvise(mmap.MADV_HUGEPAGE, start, pages * HUGE_PAGE)
     return memoryview(mapping)[start : start + size]
 
 
-def with_headroom(size: int) -> int:
-    """For memory that may have to grow. Addresses cost nothing until they are written to."""
-    return size + min(HEADROOM * size, MOST_HEADROOM)
+def allocate_growing(size: int) -> memoryview:
+    """At least `size` bytes, with addresses to grow into, which cost nothing until they are written to.
+
+    Its pages are small: a virtual machine's first touch of a huge one can stall a call for milliseconds.
+    """
+    return memoryview(_mapping(size + min(HEADROOM * size, MOST_HEADROOM)))
+
+
+def _mapping(size: int) -> mmap.mmap:
+    try:
+        return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)  # or a forked child would write into its parent's workspace
+    except OSError as error:
+        raise MemoryError(f"cannot allocate {size} bytes: {error.strerror}") from None
 
 
 class Spare(NamedTuple):
@@ -70,14 +77,15 @@ class Results:
         self._shape = shape
         self._dtype = np.dtype(dtype)
         self._size = prod(shape) * self._dtype.itemsize
-        self._spare, self._room = (spares(), self._size) if spare is None else (spare, with_headroom(self._size))
+        self._spare = spares() if spare is None else spare
+        self._allocate = partial(allocate, huge_from=2 * HUGE_PAGE) if spare is None else allocate_growing
 
     def new(self) -> np.ndarray:
         spare = self._take_spare() if self._spare else None
         if not spare and self._size < RECYCLED_FROM:
             padded = np.empty(self._size + CACHE_LINE, np.uint8)
             return np.ndarray(self._shape, self._dtype, padded, -address_of(padded) % CACHE_LINE)
-        block, written, _ = spare or Spare(allocate(self._room, huge_from=2 * HUGE_PAGE), 0)
+        block, written, _ = spare or Spare(self._allocate(self._size), 0)
         # Every view of the result has `lease` as its base, so the block is free exactly when that dies.
         lease = np.frombuffer(block, self._dtype, self._size // self._dtype.itemsize)
         if self._size <= SPARE_BYTES:

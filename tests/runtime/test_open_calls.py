@@ -75,7 +75,7 @@ def test_it_describes_its_open_ports(conv):
     ],
 )
 def test_a_misfit_is_refused_before_anything_is_allocated(conv, shape, message, monkeypatch):
-    monkeypatch.setattr(memory, "allocate", None)
+    monkeypatch.setattr(memory, "allocate_growing", None)
     with pytest.raises(lg.SpecError, match=message):
         conv(np.broadcast_to(np.float32(0), shape))
 
@@ -126,13 +126,13 @@ def test_threads_call_with_different_sizes_at_once(conv):
 
 
 def test_the_workspace_follows_the_largest_size_in_use(conv, monkeypatch):
-    sizes, allocate = [], memory.allocate
-    monkeypatch.setattr(memory, "allocate", lambda size: sizes.append(size) or allocate(size))
+    sizes, allocate = [], memory.allocate_growing
+    monkeypatch.setattr(memory, "allocate_growing", lambda size: sizes.append(size) or allocate(size))
     library = SimpleNamespace(function=lambda *_, **__: lambda *_: 0)
     call = entry_points.OpenEntryPoint(library, conv.signature, "run", 0, 1).measured
     for needed in [1000, 10**6] * memory.PATIENCE + [2 * 10**6]:
         call(needed)
-    assert len(sizes) == 2 and sizes[1] >= 2 * 10**6
+    assert sizes == [1000, 10**6]
     for _ in range(memory.PATIENCE + 1):
         call(1000)
     assert sizes[2:] == sizes[:1]

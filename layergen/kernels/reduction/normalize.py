@@ -1,4 +1,4 @@
-"""Softmax and normalisation in one step, over a few rows at a time that stay in L1."""
+"""Softmax and normalisation in one step, over a few rows at a time that stay in cache."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from layergen.common.dtypes import DType
-from layergen.common.sizes import greater, lesser
+from layergen.common.sizes import greater, is_open, lesser
 from layergen.kernels.base import Problem, headroom
 from layergen.kernels.costs import LONG_CYCLES, expression_cycles
 from layergen.kernels.nest import Loop, Nest, NestSchedule, merged_loops
@@ -14,6 +14,7 @@ from layergen.kernels.reduction.reduce import CHUNK
 from layergen.ops import Normalize
 
 BATCH_SHARE = 1 / 4  # of L1, for the rows that are read three times
+LONGEST_PLAIN_SUM = 4096
 ROW_CYCLES, VECTOR_CYCLES = 8, 2.5
 
 
@@ -31,6 +32,11 @@ class NormalizeRows(NestSchedule[Normalize]):
     @property
     def length(self) -> int:
         return self.problem.outputs[0].shape[-1]
+
+    @property
+    def long(self) -> bool:
+        """Whether a row may need compensated sums."""
+        return is_open(self.length) or self.length > LONGEST_PLAIN_SUM
 
     @property
     def keeps_powers(self) -> bool:

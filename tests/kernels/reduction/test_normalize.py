@@ -36,7 +36,7 @@ def computing(graph):
 @every_target
 def test_lengths_and_strides(target):
     builder = Builder()
-    rows = [builder.input(f"x{shape}", shape) for shape in [(16,), (35, 19), (2, 3, 203), (2, 4096)]]
+    rows = [builder.input(f"x{shape}", shape) for shape in [(16,), (35, 19), (2, 3, 203), (2, 4096), (2, 18710)]]
     rows += [builder.slice(rows[2], {1: slice(2), 2: slice(3, 67)}), builder.transpose(rows[1], (1, 0))]
     graph = builder.finish({f"{layer.__name__} {x.shape}": layer(builder, x) for layer in LAYERS for x in rows})
     assert computing(graph) == [ops.Normalize] * len(graph.outputs)
@@ -61,3 +61,13 @@ def test_terms_that_are_needed_elsewhere_are_computed_once():
     graph = builder.finish({"y": rms_norm(builder, centred), "centred": centred})
     assert computing(graph) == [ops.Reduce, ops.Elementwise, ops.Normalize]
     check(graph)
+
+
+def test_the_longest_rows_do_not_drift():
+    builder = Builder()
+    x = builder.input("x", (1, 2**16))
+    graph = builder.finish({layer.__name__: layer(builder, x) for layer in (softmax, rms_norm)})
+    assert computing(graph) == [ops.Normalize] * 2
+    row = np.full(x.shape, 1.1, np.float32)
+    row[0, 0] = 2
+    check(graph, [row], target="portable")
