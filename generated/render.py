@@ -134,6 +134,7 @@ def single_steps() -> dict[str, Plan]:
         "channel_max_across": layer(depth_pool, (1, 64, 26, 26)).plan,
         "channel_max_along": layer(depth_pool, (1, 64, 26, 26), layout="NHWC").plan,
         "columns": layer(lg.Conv2d(3, 32, 3, padding=1), (1, 3, 224, 224), layout="NHWC").plan,
+        "fold": operation(ops.Fold(ops.Window(*[ops.Axis(3, 2)] * 2), ((1, 0), (1, 0))), (1, 27, 64, 64), (3,)),
         "gather": backward(layer(lg.MaxPool2d(2, return_indices=True), (1, 32, 56, 56), layout="NHWC")),
         "grid_sample": operation(ops.GridSample(), (1, 32, 20, 20), (1, 30, 4, 2)),
         "heap": operation(ops.TopK(1, 100), (1, 8400)),

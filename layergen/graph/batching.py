@@ -198,7 +198,7 @@ def _keeps_apart(node: Node, axis: int) -> bool:
     match op:
         case ops.Elementwise():
             return True
-        case ops.Conv() | ops.AvgPool() | ops.MaxPool() | ops.ChannelMax():
+        case ops.Conv() | ops.Fold() | ops.AvgPool() | ops.MaxPool() | ops.ChannelMax():
             return axis == 0 and len(node.outputs) == 1  # indices count through the batch
         case ops.GridSample() | ops.Recurrent():
             return axis == 0
@@ -221,7 +221,9 @@ def _keeps_apart(node: Node, axis: int) -> bool:
 
 def _operands(node: Node) -> tuple[Tensor, ...]:
     """The inputs whose axes line up with the result's."""
-    return node.inputs[: 1 if isinstance(node.op, ops.Conv) else 2 if isinstance(node.op, ops.Recurrent) else None]
+    if isinstance(node.op, ops.Conv | ops.Fold):
+        return node.inputs[:1]
+    return node.inputs[: 2 if isinstance(node.op, ops.Recurrent) else None]
 
 
 def _resized(

@@ -10,7 +10,7 @@ from layergen import ops
 from layergen.errors import SpecError
 from layergen.graph.builder import Builder
 from layergen.graph.core import Tensor
-from layergen.graph.transposed import phase_channels, split_axis
+from layergen.graph.transposed import folded, folding_pays, phase_channels, split_axis
 from layergen.ops import Shape, Window, X, Y, call, resizing
 from layergen.ops.cells import Cell
 from layergen.ops.recurrent import Stage
@@ -195,6 +195,8 @@ def conv_transpose(
         raise SpecError(f"the bias's shape is {bias.shape}; expected {(groups * weight.shape[1],)}")
     rows, columns = map(split_axis, x.shape[2:], window, crop)
     filters = weight.reshape(groups, x.shape[1] // groups, *weight.shape[1:]).swapaxes(1, 2)
+    if folding_pays(x, filters, rows, columns, planar=x in builder.inputs.values()):  # as callers usually store it
+        return folded(builder, x, filters, bias, window, crop)
     phases = phase_channels(builder, x, filters, bias, rows, columns)
     stride = window.y.stride, window.x.stride
     if max(stride) > 1:

@@ -1,4 +1,7 @@
-"""Transposed convolution as ordinary convolutions, one for each phase of the stride, so that no zero is multiplied."""
+"""Transposed convolution as ordinary convolutions, so that no zero is multiplied.
+
+There is one for each phase of the stride, or else a single 1x1 that gives each pixel's patch, and a `Fold`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,10 +15,14 @@ from layergen.common.sizes import is_open, typical
 from layergen.errors import SpecError
 from layergen.graph.builder import Builder
 from layergen.graph.core import Tensor
-from layergen.ops import Axis, Cut, Window, X
+from layergen.ops import Axis, Cut, Fold, Window, X
 
 # Up to here each phase of a grouped layer stays a convolution of its own, so that depthwise stays depthwise.
 _MAX_SEPARATE_PHASES = 16
+_FEW_OUTPUTS = 6  # in a group
+_FEW_OUTPUTS_SLOWDOWN = 3  # of so narrow a convolution, unless it is a single one with channels last
+_FOLDING_TERMS = 16  # a patch's cell costs as much to store and add as that many products
+_MOST_FOLDED_STRIDE = 8  # whose phases are interleaved in registers
 
 
 @dataclass(frozen=True)
@@ -66,6 +73,34 @@ def _phase(size: int, axis: Axis, position: int, length: int) -> Phase:
     dilation = axis.dilation // gcd(axis.dilation, axis.stride) if len(taps) > 1 else 1
     window = Axis(len(taps), 1, dilation, before=max(-start, 0), after=max(stop - size, 0))
     return Phase(window, max(start, 0), min(stop, size), taps)
+
+
+def folding_pays(x: Tensor, filters: np.ndarray, rows: Split, columns: Split, *, planar: bool) -> bool:
+    """It does where phases would have too few channels to fill a tile, or would mostly be moved about."""
+    _, outputs, inputs, height, width = filters.shape
+    if len(columns.phases) > _MOST_FOLDED_STRIDE:
+        return False
+    unlike = len(set(rows.phases)) * len(set(columns.phases)) > 1  # and so are not one convolution
+    if height * width <= len(rows.phases) * len(columns.phases):
+        return unlike
+    growth = typical(rows.length * columns.length) / typical(prod(x.shape[2:]))  # phases also multiply their padding
+    slowdown = _FEW_OUTPUTS_SLOWDOWN if unlike or planar else 1
+    return outputs <= _FEW_OUTPUTS and inputs + _FOLDING_TERMS < slowdown * growth * inputs
+
+
+def folded(
+    builder: Builder,
+    x: Tensor,
+    filters: np.ndarray,
+    bias: np.ndarray | None,
+    window: Window,
+    crop: Sequence[Sequence[int]],
+) -> Tensor:
+    groups, outputs, inputs = filters.shape[:3]
+    patches = builder.conv(x, np.moveaxis(filters, 2, -1).reshape(-1, inputs, 1, 1), None, Window(), groups)
+    (top, bottom), (left, right) = crop
+    fold = Fold(window.unpadded(), ((top, bottom), (left, right)))
+    return builder.apply(fold, patches, builder.constant(np.zeros(groups * outputs) if bias is None else bias))
 
 
 def phase_channels(

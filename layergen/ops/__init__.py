@@ -6,6 +6,7 @@ from layergen.ops.conv import Conv, IntegerConv, MatMul
 from layergen.ops.counting import Count
 from layergen.ops.elementwise import Elementwise
 from layergen.ops.expr import Expr, X, Y, Z, arg, call, const
+from layergen.ops.fold import Fold
 from layergen.ops.grid_sample import GridSample
 from layergen.ops.indexing import Gather, TopK
 from layergen.ops.movement import Concat, Cut, Pad, Reshape, Slice, Transpose

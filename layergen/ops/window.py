@@ -68,13 +68,16 @@ class Axis:
         grown = replace(self, after=self.after + tail)
         return grown if keep_empty or grown.position(grown.output_size(size) - 1) < size else self
 
-    def overlaps(self, size: int, outputs: int) -> Iterator[tuple[int, slice, slice]]:
-        """For each tap that meets the image: the tap, the outputs for which it does, and the inputs that they read."""
+    def overlaps(self, size: int, outputs: int, shift: int = 0) -> Iterator[tuple[int, slice, slice]]:
+        """For each tap that meets the image: the tap, the outputs for which it does, and the inputs that they read.
+
+        `shift` is more padding before it, of either sign.
+        """
         for tap in range(self.kernel):
-            first = max(0, -(self.position(0, tap) // self.stride))
-            last = min(outputs - 1, (size - 1 - self.position(0, tap)) // self.stride)
+            start = self.position(0, tap) - shift
+            first, last = max(0, -(start // self.stride)), min(outputs - 1, (size - 1 - start) // self.stride)
             if first <= last:
-                inputs = slice(self.position(first, tap), self.position(last, tap) + 1, self.stride)
+                inputs = slice(start + first * self.stride, start + last * self.stride + 1, self.stride)
                 yield tap, slice(first, last + 1), inputs
 
 

@@ -33,7 +33,7 @@ def scattered(x, weight, bias, stride, dilation, crop, groups):
 def test_conv_transpose_follows_its_definition_and_spreads_no_nan():
     rng = np.random.default_rng(0)
     for _ in range(300):
-        groups, inputs, outputs, batch = rng.integers(1, 4, 4).tolist()
+        groups, inputs, outputs, batch = rng.integers(1, [4, 12, 10, 4]).tolist()
         size, kernel, stride = rng.integers(1, 7, (3, 2)).tolist()
         options = {"stride": stride, "dilation": rng.integers(1, 4, 2).tolist(), "groups": groups}
         options["crop"] = rng.integers(-3, 4, (2, 2)).tolist()
@@ -53,9 +53,9 @@ def test_conv_transpose_follows_its_definition_and_spreads_no_nan():
 @pytest.mark.parametrize(("kernel", "crop", "convolutions"), [(2, (0, 0), 1), (4, (1, 1), 1), (3, (1, 0), 4)])
 def test_conv_transpose_shares_a_convolution_between_like_phases(kernel, crop, convolutions):
     options = {"stride": (2, 2), "dilation": (1, 1), "crop": (crop, crop), "groups": 1}
-    graph = build(conv_transpose, (1, 3, 8, 8), np.ones((3, 5, kernel, kernel)), None, **options)
+    graph = build(conv_transpose, (1, 3, 8, 8), np.ones((3, 9, kernel, kernel)), None, **options)
     taps = [node.op.window.taps * node.outputs[0].shape[1] for node in graph.nodes if isinstance(node.op, ops.Conv)]
-    assert (len(taps), sum(taps)) == (convolutions, 5 * kernel**2)
+    assert (len(taps), sum(taps)) == (convolutions, 9 * kernel**2)
 
 
 def test_local_response_norm():

@@ -15,7 +15,7 @@ SIZES = [(1, 1, 1), *((1 + w % 3, AROUND[(7 * i + 2) % 11], w) for i, w in enume
 GROUPS = [  # rivals for one operation are in different groups
     "runs blocks sliding sliding sliding indexed_pool channel_max_across reduce_across scatter arg_max count",
     "short_pixels weave separable indexed_strips gather spread matmul attention heap recurrent look_up grid_sample",
-    "integers spread_rows channel_max_along reduce_along normalize merging scaled_matmul scaled_attention",
+    "integers fold spread_rows channel_max_along reduce_along normalize merging scaled_matmul scaled_attention",
 ]
 
 

@@ -98,6 +98,15 @@ def spread(case, n, h, w, *, wide=False):
     return case.apply(Spread(x.shape, window, weights), case.tensor(*x.shape[:2], *window.output_size(x.shape)))
 
 
+def fold(case, n, h, w):
+    window = random_window(case.rng, kernels=(1, 2, 3, 4, 17), strides=(1, 2, 3, 8)).unpadded()
+    crop = tuple(
+        (before := case.rng.randint(-2, axis.extent), axis.extent - before - case.any(1, 2, 5)) for axis in window
+    )
+    channels = case.any(1, 2)
+    return case.apply(ops.Fold(window, crop), case.tensor(n, channels * window.taps, h, w), case.tensor(channels))
+
+
 def channel_max(case, n, h, w):
     return case.add(ops.ChannelMax(case.any(1, 2), case.any(False, True)), case.tensor(n, case.any(5, 37), h, w))
 
@@ -157,6 +166,7 @@ CASES = {
     "scatter": scattered,
     "gather": scattered,
     "merging": lambda *given: scattered(*given, kernels=(5, 7)),
+    "fold": fold,
     "spread": spread,
     "spread_rows": lambda *given: spread(*given, wide=True),
     "channel_max_across": channel_max,
