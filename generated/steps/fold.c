@@ -41,8 +41,11 @@ INLINE void hops(const float *x, vec bias, float *y, ptrdiff_t oy, ptrdiff_t hop
             const ptrdiff_t shift = kx * DILATION_W - CROP_LEFT, phase = (shift % STRIDE_W + STRIDE_W) % STRIDE_W;
             const ptrdiff_t ix = hop - (shift - phase) / STRIDE_W;
             const float *in = displaced(row, kx * IN_CHANNEL + ix);
-            sums[phase] = vec_add(sums[phase],
-                inner ? vec_load(in) : vec_load_in(in, vec_lanes(lane_count(-ix), lane_count(IN_W - ix)), vec_zero()));
+            if (inner)
+                sums[phase] = vec_add(sums[phase], vec_load(in));
+            else if (-LANES < ix && ix < IN_W)
+                sums[phase] = vec_add(sums[phase],
+                    vec_load_in(in, vec_lanes(lane_count(-ix), lane_count(IN_W - ix)), vec_zero()));
         }
     }
     UNROLL for (int phase = 0; phase < STRIDE_W; phase++)

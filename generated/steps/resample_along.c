@@ -26,7 +26,7 @@ INLINE void vector(const float *x, float *y, ptrdiff_t lap, ptrdiff_t entry, int
     const ptrdiff_t i = (lap * PERIOD + entry) * LANES;
     x += lap * ADVANCE + starts[entry][0];
     const vec cells = vec_load_n(x, WINDOW);
-    vec_store_n(y + i, vec_permute(cells, lanes[entry]), n);
+    (void)n, vec_store(y + i, vec_permute(cells, lanes[entry])); /* whole, or the load that follows would wait for it */
 }
 
 INLINE void row(const float *x, float *y)

@@ -77,12 +77,12 @@ def _phase(size: int, axis: Axis, position: int, length: int) -> Phase:
 
 def folding_pays(x: Tensor, filters: np.ndarray, rows: Split, columns: Split, *, planar: bool) -> bool:
     """It does where phases would have too few channels to fill a tile, or would mostly be moved about."""
-    _, outputs, inputs, height, width = filters.shape
+    groups, outputs, inputs, height, width = filters.shape
     if len(columns.phases) > _MOST_FOLDED_STRIDE:
         return False
     unlike = len(set(rows.phases)) * len(set(columns.phases)) > 1  # and so are not one convolution
     if height * width <= len(rows.phases) * len(columns.phases):
-        return unlike
+        return unlike or (planar and groups > 1 and height * width > 1)
     growth = typical(rows.length * columns.length) / typical(prod(x.shape[2:]))  # phases also multiply their padding
     slowdown = _FEW_OUTPUTS_SLOWDOWN if unlike or planar else 1
     return outputs <= _FEW_OUTPUTS and inputs + _FOLDING_TERMS < slowdown * growth * inputs

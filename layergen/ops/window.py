@@ -38,6 +38,8 @@ class Axis:
         ]:
             if not least <= typical(value) <= MAX_WINDOW:
                 raise SpecError(f"{name} is {value}; expected {least} to {MAX_WINDOW}")
+        if self.kernel == 1:  # so that equal windows compare equal
+            object.__setattr__(self, "dilation", 1)
 
     @property
     def extent(self) -> int:

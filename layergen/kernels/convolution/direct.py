@@ -42,6 +42,7 @@ from layergen.kernels.view import View
 from layergen.ops import Conv, Window
 
 SHORT_SUM = 24
+FEW_PANELS = 6  # of a group; that many passes over planes are faster than copying them side by side first
 MOST_TAIL = 6  # pixels; each takes a general register
 BLOCK_SHARES = 1 / 2, 2 / 5  # of L1 and of L2, for a block's input
 TILE_CYCLES = 20  # to find a tile and call it
@@ -206,6 +207,8 @@ class Direct(ConvSchedule):
     def staged(self) -> View | None:
         """A block of the input with its padding written out, so that no tile has a border."""
         if not self.window.padded and self.along == "channels":
+            return None
+        if self.flat and self.all_panels <= self.op.groups * FEW_PANELS:
             return None
         if self.flat:
             return self._staging(1, self.block * self.tile_items)
