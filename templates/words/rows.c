@@ -42,8 +42,10 @@ static inline void deal_padded(float *even, float *odd, ptrdiff_t count, const f
         vec halves[2];
         UNROLL for (ptrdiff_t half = 0; half < 2; half++) {
             const ptrdiff_t from = start + 2 * i + half * LANES;
-            const vec_mask inside = vec_lanes(lane_count(-from), lane_count(length - from));
-            halves[half] = vec_load_in(displaced(row, from), inside, vec_zero());
+            if (from >= 0 && from + LANES <= length)
+                halves[half] = vec_load(row + from);
+            else
+                halves[half] = vec_load_in(displaced(row, from), vec_lanes(lane_count(-from), lane_count(length - from)), vec_zero());
         }
         vec_store(even + i, vec_even(halves[0], halves[1]));
         vec_store(odd + i, vec_odd(halves[0], halves[1]));
