@@ -13,7 +13,7 @@ from layergen.graph.core import evaluate
 from layergen.ops import Expr
 from layergen.quantization.calibration import Calibration, Statistics, values_in
 from layergen.quantization.scales import Grid, Rounded, grids_for, rounded
-from layergen.quantization.survey import Key
+from layergen.quantization.survey import Key, Place
 from layergen.quantization.tabulation import COSTLY, activated, grid_before
 
 SLIGHT = 0.002  # of the model's weights
@@ -26,7 +26,7 @@ class Scheme(NamedTuple):
     """The layers in int8, the survey's candidates that may be `stored` as bytes, and `sums` that index a table."""
 
     layers: dict[Key, Rounded]
-    stored: dict[tuple[Key, str], Grid]
+    stored: dict[Place, Grid]
     sums: dict[Key, Grid]
 
 

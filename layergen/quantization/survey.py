@@ -26,6 +26,17 @@ class Key(NamedTuple):
     repeat: int
 
 
+class Place(NamedTuple):
+    """Names a group in the graphs of all input shapes, by the first layer that reads it, or else the one that writes.
+
+    At another shape it may hold other values: a mean of one pixel is no node. So its sources are part of its name.
+    """
+
+    layer: Key
+    side: str
+    sources: frozenset[str]
+
+
 @dataclass(eq=False)
 class Group:
     """Tensors that are selected from each other, by pooling, joining and the like, and so share their codes."""
@@ -67,14 +78,15 @@ class Survey:
         for tensor in self.groups.keys() & graph.outputs.values():
             self.groups[tensor].returned = True
 
-    def candidates(self) -> dict[tuple[Key, str], Group]:
-        """The groups that may be stored as bytes, by the first layer that reads them, or else the one that writes."""
+    def candidates(self) -> dict[Place, Group]:
+        """The groups that may be stored as bytes."""
         found = {}
         for group in dict.fromkeys(self.groups.values()):
+            sources = frozenset(self.writers[tensor].label for tensor in group.sources if tensor in self.writers)
             if group.layers:
-                found[self.layers[group.layers[0]], "input"] = group
+                found[Place(self.layers[group.layers[0]], "input", sources)] = group
             elif not group.links and (writer := self.writers.get(group.tensors[0])) in self.layers:
-                found[self.layers[writer], "output"] = group
+                found[Place(self.layers[writer], "output", sources)] = group
         return found
 
 

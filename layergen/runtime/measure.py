@@ -44,7 +44,7 @@ class Measure:
             given = " and ".join(f"{port.name} is {shape}" for port, shape in zip(self._signature.inputs, shapes))
             raise SpecError(
                 f"the shape of {given}, which does not fit{layer and ' '}{layer}: "
-                f"{subject} is {found:.0f}; expected {relation}{expected:.0f}"
+                f"{subject} is {found:z.0f}; expected {relation}{expected:.0f}"
             )
         rest = iter(axes)
         outputs = (

@@ -82,6 +82,17 @@ def test_other_shapes(small, shape):
     assert error(network(), lg.reference(small, x), x) < 0.04
 
 
+def test_a_mean_of_one_pixel_does_not_lend_its_scale_to_the_image():
+    nodes = [
+        node("Sin", "x", "image"),
+        node("GlobalAveragePool", "image", "mean"),
+        node("Conv", "mean w", "gate"),
+        node("Add", "image gate"),
+    ]
+    model, x = lg.load(make_model(nodes, (1, 3, "h", "w"), w=noise(3, 3, 1, 1) / 1000)), np.ones((1, 3, 1, 1))
+    assert error(model, lg.reference(lg.quantize(model, SAMPLES), x), x) < 0.01
+
+
 def test_the_table_names_each_layer(small):
     heading, *rows, total = small.summary().splitlines()
     assert heading.split() == ["Layer", "Weights", "Error", "Width"]
