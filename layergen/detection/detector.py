@@ -34,7 +34,7 @@ class Detector:
     An Ultralytics model with dynamic axes takes less than that, where a photo would be padded.
 
     `names` is a list of class names or the path of a .names file, in place of the model's own. `size` is one side or
-    (height, width). `options` are those of `compile`, but for `layout`.
+    (height, width). `options` are those of `compile`, but for `shape`, `typical` and `layout`.
     """
 
     def __init__(
@@ -45,6 +45,8 @@ class Detector:
         size: int | tuple[int, int] | None = None,
         **options: Any,
     ) -> None:
+        if own := sorted(options.keys() & {"shape", "typical", "layout"}):
+            raise SpecError(f"{own[0]} was given; expected size=, since a detector fits each photo to the input itself")
         self._recipe = recipe = recipe_for(model)
         if recipe.channels not in (1, 3):
             raise ModelError(f"the input of {model.name} has {recipe.channels} channels; a photo has 1 or 3 channels")

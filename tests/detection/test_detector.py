@@ -70,6 +70,8 @@ def test_what_cannot_detect_is_refused(tmp_path):
     for arguments, cause in [({"names": ["a"]}, "3 classes"), ({"size": 0}, "size"), ({"size": 40}, "cannot join")]:
         with pytest.raises(lg.SpecError, match=cause):
             lg.Detector(model, **arguments)
+    with pytest.raises(lg.SpecError, match="shape was given; expected size="):
+        lg.Detector(model, shape=(1, 3, None, None))
     with pytest.raises(lg.SpecError, match="Darknet model"):
         lg.Detector("yolo.cfg")
     with pytest.raises(lg.ModelError, match=r"no \[yolo\]"):
