@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from math import ceil, floor, trunc
 from typing import Any
@@ -65,6 +65,8 @@ def computed(builder: Builder, node: Node, inputs: Sequence[Any]) -> Any:
     operator = node.operator
     if operator == "CastLike":
         return cast(inputs[0], np.dtype(inputs[1].dtype)) if isinstance(inputs[0], Sizes) else None
+    if operator == "Clip":
+        return _clipped(builder, node, *inputs)
     if not all(isinstance(x, Sizes | np.ndarray) and x.size <= MOST_SIZES for x in inputs):
         return None
     if operator == "Cast":
@@ -79,6 +81,13 @@ def computed(builder: Builder, node: Node, inputs: Sequence[Any]) -> Any:
         return numbers([total] if node.attributes.get("keepdims", 1) else total, dtype)
     results = np.frompyfunc(function, len(inputs), 1)(*map(objects, inputs))
     return numbers(results, BOOL if operator in COMPARISONS else dtype)
+
+
+def _clipped(builder: Builder, node: Node, x: Any, low: Any = None, high: Any = None) -> Any:
+    for operator, bound in ("Max", low), ("Min", high):
+        if x is not None and bound is not None:
+            x = computed(builder, replace(node, operator=operator), [x, bound])
+    return None if node.attributes else x  # old opsets have the bounds as attributes, and clip only floats
 
 
 def _on_elements(builder: Builder, node: Node, dtype: np.dtype, inputs: Sequence[Any]) -> Callable[..., Any] | None:

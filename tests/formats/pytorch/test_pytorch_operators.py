@@ -153,7 +153,13 @@ def same_padding(x):
     return x + F.interpolate(y, x.shape[2:], mode="bilinear") * y.mean((2, 3), keepdim=True)
 
 
-@pytest.mark.parametrize("function", [assigned, anchors, same_padding])
+def best_few(x):
+    width = x.shape[3]  # a tensor while it is traced
+    count = width.clamp(max=6) if torch.is_tensor(width) else min(width, 6)  # as RT-DETR picks its queries
+    return x.topk(count).values + torch.ones(1, 1, 1, 1).repeat(1, 1, 1, count)
+
+
+@pytest.mark.parametrize("function", [assigned, anchors, same_padding, best_few])
 def test_onnx_exports_with_dynamic_axes(function, tmp_path):
     module, axes = Net(function), {"x": {0: "batch", 2: "height", 3: "width"}}
     options = {"input_names": ["x"], "dynamic_axes": axes, "dynamo": False, "opset_version": 17}
