@@ -251,6 +251,8 @@ def _exact(x: Real | float) -> Bounds | None:
             return -a, b
         case "add" | "sub", (a, b), (c, d):
             return (a * d + c * b * (1 if x.function == "add" else -1)) // min(b, d), max(b, d)
+        case "max", (a, b), (c, d):
+            return greater(a * d // min(b, d), c * b // min(b, d)), max(b, d)
         case "mul", (a, b), (c, d) if b * d <= FINEST_FRACTION:
             return a * c, b * d
         case "div", (a, b), (c, d) if not is_open(c) and c > 0 and c.bit_count() == 1 and b * c <= FINEST_FRACTION:

@@ -25,6 +25,7 @@ else:
 T = TypeVar("T")
 Bounds = tuple[int, int]
 
+LONGEST_FORMULA = 20_000  # one that cannot be simplified may grow tenfold with each layer
 MOST_RELAXED_TERMS = 4  # longer sums count memory, and need no tight bounds
 
 
@@ -429,6 +430,8 @@ def _sum(terms: Mapping[Product, int]) -> int:
 
 
 def _factor(factor: Factor) -> int:
+    if len(str(factor)) > LONGEST_FORMULA:
+        raise TiedError(f"the formula for one of its sizes has over {LONGEST_FORMULA} characters")
     low, high = factor.bounds
     return low if low == high else Size({(factor,): 1})
 

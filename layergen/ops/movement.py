@@ -86,8 +86,10 @@ class Cut(NamedTuple):
             return index + size * (0 if index in extents else 1 if -index in extents else positive(-index))
 
         if step > 0:
-            start, stop = place(cut.start, 0), lesser(place(cut.stop, size), size)
-            start = start if start in extents else greater(start, 0)
+            start, stop = place(cut.start, 0), place(cut.stop, size)
+            # No axis is empty, so its first and last positions exist.
+            start = start if start in extents or start == size - 1 else greater(start, 0)
+            stop = stop if stop == 1 else lesser(stop, size)
         else:
             start, stop = lesser(place(cut.start, size - 1), size - 1), greater(place(cut.stop, -1), -1)
         length = -((start - stop) // step)

@@ -155,3 +155,16 @@ def test_only_named_outputs_put_batch_norm_in_training_mode(outputs, training, t
     model = load_proto(make_model([step], x.shape, 9, one=ones, zero=0 * ones, five=5 * ones), tmp_path)
     mean, variance = (x.mean((0, 2, 3), keepdims=True), x.var((0, 2, 3), keepdims=True)) if training else (5, 1)
     assert_close(evaluate(model, x), [(x - mean) / np.sqrt(variance + 1e-5)])
+
+
+def test_an_open_size_whose_formula_explodes_is_refused():
+    nodes = [node("Shape", "x", "whole", start=1), node("Cast", "whole", "size0", to=1)]
+    for n in range(40):
+        nodes += [
+            node("Sqrt", f"size{n}", f"root{n}"),
+            node("Add", f"size{n} root{n}", f"sum{n}"),
+            node("Floor", f"sum{n}", f"size{n + 1}"),
+        ]
+    model = lg.load(make_model([*nodes, node("Add", "x size40")], (1, "length")))
+    with pytest.raises(lg.SpecError, match="the formula for one of its sizes"):
+        lg.generate(model)

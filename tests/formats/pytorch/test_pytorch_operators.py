@@ -159,7 +159,21 @@ def best_few(x):
     return x.topk(count).values + torch.ones(1, 1, 1, 1).repeat(1, 1, 1, count)
 
 
-@pytest.mark.parametrize("function", [assigned, anchors, same_padding, best_few])
+def same_padding_in_floats(x):
+    """As timm's ports of TensorFlow's networks have it."""
+    for _ in range(7):
+        rows, columns = ((((size + torch.zeros(())) / 2).ceil() * 2 + 1 - size).clamp(min=0) for size in x.shape[2:])
+        margins = [part.long() for total in (columns, rows) for part in (total // 2, total - total // 2)]
+        x = F.max_pool2d(F.pad(x, margins), 3, 2)
+    return x
+
+
+def ends(x):
+    y = F.max_pool2d(x, 2)
+    return y - y[:, :, -1:] + y[..., :1]
+
+
+@pytest.mark.parametrize("function", [assigned, anchors, same_padding, same_padding_in_floats, best_few, ends])
 def test_onnx_exports_with_dynamic_axes(function, tmp_path):
     module, axes = Net(function), {"x": {0: "batch", 2: "height", 3: "width"}}
     options = {"input_names": ["x"], "dynamic_axes": axes, "dynamo": False, "opset_version": 17}
