@@ -10,7 +10,7 @@ from layergen.passes.epilogue import fuse_epilogues
 from layergen.passes.hoist import hoist_elementwise
 from layergen.passes.merge import merge_elementwise
 from layergen.passes.movement import simplify_movement
-from layergen.passes.nesting import nest_concatenations
+from layergen.passes.nesting import nest_concatenations, rejoin_splits
 from layergen.passes.normalization import fuse_normalizations
 from layergen.passes.padding import fold_padding
 from layergen.passes.raising import raise_quantizations
@@ -43,6 +43,7 @@ def optimize(graph: Graph) -> Graph:
     fuse_attention(editor)
     fuse_normalizations(editor)
     fuse_variances(editor)
+    rejoin_splits(editor)
     nest_concatenations(editor)
     graph = simplify_movement(editor.finish())
     return simplify_requantizations(graph) if quantized else graph

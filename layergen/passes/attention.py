@@ -18,11 +18,10 @@ SCALES = 2.0**-20, 2.0**20  # a factor beyond these stays where it is, since mov
 
 def fuse_attention(editor: Editor) -> None:
     for mixing in editor.nodes(ops.MatMul):
-        weights, last = mixing.inputs[0], editor.private_writer(mixing.inputs[0])
-        if not last or not isinstance(last.op, ops.Elementwise) or weights in mixing.inputs[1:]:
-            continue
-        softmax = normalization(editor, last)
-        if not softmax or softmax.op != SOFTMAX or typical(weights.shape[-2]) < FEWEST_QUERIES:
+        _put_weights_first(editor, mixing)
+    for mixing in editor.nodes(ops.MatMul):
+        weights = mixing.inputs[0]
+        if weights in mixing.inputs[1:] or not (softmax := _softmax(editor, weights)):
             continue
         if is_open(mixing.outputs[0].shape[-1]):
             continue
@@ -31,6 +30,40 @@ def fuse_attention(editor: Editor) -> None:
             scoring, masking = windows or (scoring, None)
             if isinstance(scoring.op, ops.MatMul) and not is_open(scoring.inputs[0].shape[-1]):
                 editor.replace(mixing, *_fused(editor, scoring, masking, mixing))
+
+
+def _softmax(editor: Editor, weights: Tensor) -> Node | None:
+    """The one node that would give them, if they are a softmax that only one node needs, for enough queries."""
+    last = editor.private_writer(weights)
+    softmax = normalization(editor, last) if last and isinstance(last.op, ops.Elementwise) else None
+    return softmax if softmax and softmax.op == SOFTMAX and typical(weights.shape[-2]) >= FEWEST_QUERIES else None
+
+
+def _flip(tensor: Tensor) -> ops.Transpose:
+    """Swaps its last two axes."""
+    rank = len(tensor.shape)
+    return ops.Transpose((*range(rank - 2), rank - 1, rank - 2))
+
+
+def _put_weights_first(editor: Editor, mixing: Node) -> None:
+    """YOLO11 multiplies the values by the transposed weights. That is the transpose of the usual product."""
+    assert isinstance(mixing.op, ops.MatMul)
+    (values, flipped, *extras), (output,), label = mixing.inputs, mixing.outputs, mixing.label
+    flipping = editor.private_writer(flipped)
+    if not flipping or flipping.op != _flip(flipped) or not _softmax(editor, flipping.inputs[0]):
+        return
+    if flipped in (values, *extras) or output.dtype != DType.FLOAT32:
+        return
+    rows, product = (Tensor(_flip(t).infer(t.shape), t.dtype) for t in (values, output))
+    plain = output if mixing.op.epilogue == X else Tensor(output.shape)
+    editor.replace(flipping)
+    editor.replace(
+        mixing,
+        Node(_flip(values), (values,), (rows,), label),
+        Node(ops.MatMul(), (flipping.inputs[0], rows), (product,), label),
+        Node(_flip(product), (product,), (plain,), label),
+        *([] if plain is output else [Formula(mixing.op.epilogue, (plain, *extras)).node(output, label)]),
+    )
 
 
 def _in_windows(editor: Editor, joining: Node) -> tuple[Node, Node] | None:
@@ -55,8 +88,7 @@ def _fused(editor: Editor, scoring: Node, window_masking: Node | None, mixing: N
         return nodes[-1].outputs[0]
 
     (queries, query_scale), (columns, key_scale) = (_unscaled(editor, tensor) for tensor in scoring.inputs[:2])
-    rank = len(columns.shape)
-    keys = apply(ops.Transpose((*range(rank - 2), rank - 1, rank - 2)), columns)
+    keys = apply(_flip(columns), columns)
     operands, masking = [queries, keys, mixing.inputs[1], *scoring.inputs[2:]], scoring.op.epilogue
     if window_masking:
         split = window_masking.outputs[0].shape[:2]

@@ -81,6 +81,17 @@ def test_growing_concatenations_nest():
     assert nested.evaluate([x])[0].tolist() == graph.evaluate([x])[0].tolist()
 
 
+@pytest.mark.parametrize(("order", "parts"), [("abcd", 2), ("dabcabc", 3), ("abc", 1), ("bacd", 4), ("abdc", 4)])
+def test_a_split_that_is_joined_again_is_not_copied(order, parts):
+    builder = Builder()
+    whole = builder.map(X * X, builder.input("x", (1, 6, 2, 2)))
+    pieces = {name: builder.slice(whole, {1: slice(*cut)}) for name, cut in zip("abc", [(0, 1), (1, 4), (4, 6)])}
+    pieces["d"] = builder.map(X + 1, pieces["c"])
+    graph, x = builder.finish({"y": builder.concat([pieces[name] for name in order], 1)}), np.arange(24.0)
+    assert len(optimize(graph).nodes[-1].inputs) == parts
+    np.testing.assert_array_equal(*(each.evaluate([x.reshape(1, 6, 2, 2)]) for each in (graph, optimize(graph))))
+
+
 def test_random_graphs_cover_every_operation():
     seen = {type(node.op).__name__ for seed in range(60) for node in random_graph(seed).nodes}
     classes = {name: value for name, value in vars(ops).items() if isinstance(value, type) and value is not ops.Op}

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from executables import resolved
-from harness import built, every_target, random_inputs, run
+from harness import built, check, every_target, random_inputs, run
 
 import layergen as lg
 from layergen import ops
@@ -157,3 +157,14 @@ def test_torch_modules(precision):
     assert sum(isinstance(step.schedule.op, ops.Attention) for step in kernel.plan.steps) == 4
     expected = module(x).detach().numpy()
     np.testing.assert_allclose(kernel(x.numpy()), expected, atol=TOLERANCES[precision] * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("residual", [False, True])
+def test_values_times_the_transposed_weights(residual):
+    builder = Builder()
+    q, k, v = (builder.input(name, (2, depth, 37)) for name, depth in [("q", 8), ("k", 8), ("v", 20)])
+    weights = composites.softmax(builder, builder.apply(ops.MatMul(), builder.transpose(q, (0, 2, 1)), k), [-1])
+    y = builder.apply(ops.MatMul(), v, builder.transpose(weights, (0, 2, 1)))
+    graph = builder.finish({"y": builder.map(X + Y, y, v) if residual else y})
+    assert len(fused(graph)) == 1
+    check(graph)
