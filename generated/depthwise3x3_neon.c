@@ -91,6 +91,24 @@ static inline vec vec_fma(vec a, vec b, vec c) { return vfmaq_f32(c, a, b); }
 static inline vec vec_at_least(vec x, vec low) { return vmaxq_f32(x, low); }
 static inline vec vec_at_most(vec x, vec high) { return vminq_f32(x, high); }
 
+/* p + floats, where that may lie outside the array: for masked loads and prefetches. */
+static inline float *displaced(const float *p, ptrdiff_t floats)
+{
+    return (float *)((uintptr_t)p + (uintptr_t)floats * sizeof(float));
+}
+
+/* Asks for the cache line at p. */
+static inline void prefetch(const float *p) { __builtin_prefetch(p); }
+
+/* Asks for the channels of count pixels that lie stride apart. */
+INLINE void prefetch_pixels(const float *p, ptrdiff_t count, ptrdiff_t stride, ptrdiff_t channels)
+{
+    const ptrdiff_t runs = stride == channels ? 1 : count, floats = stride == channels ? count * channels : channels;
+    for (ptrdiff_t run = 0; run < runs; run++)
+        for (ptrdiff_t i = 0; i < floats; i += 16)
+            prefetch(displaced(p, run * stride + i));
+}
+
 static inline void restore_float_mode(uint64_t mode)
 {
 #if defined(__x86_64__)
@@ -125,12 +143,6 @@ static inline ptrdiff_t greater(ptrdiff_t a, ptrdiff_t b) { return a > b ? a : b
 
 /* n, held to 0 to LANES. */
 static inline int lane_count(ptrdiff_t n) { return (int)greater(0, lesser(n, LANES)); }
-
-/* p + floats, where that may lie outside the array: for masked loads and prefetches. */
-static inline float *displaced(const float *p, ptrdiff_t floats)
-{
-    return (float *)((uintptr_t)p + (uintptr_t)floats * sizeof(float));
-}
 
 static inline int vec_all_finite(vec v) { return !mask_any(mask_not(vec_greater(vec_splat(INFINITY), vec_abs(v)))); }
 
@@ -541,6 +553,15 @@ static inline void bottom_tile(const float *x, ptrdiff_t left, const float *w, c
 /* A unit is TILE_H output rows of BLOCK_C channels. */
 STEP void depthwise3x3_1x32x56x56_sliding(const float *x, float *y, const float *packed, range units)
 {
+    /* Other cores wrote the rows just above and below this thread's. They come far sooner in one run than tile by
+     * tile. */
+    for (int below = 0; below < 2 && units.first < units.last; below++) {
+        const size_t unit = below ? units.last - 1 : units.first;
+        const ptrdiff_t n = unit / BLOCKS / ROW_GROUPS, edge = (unit / BLOCKS % ROW_GROUPS + below) * TILE_H * STRIDE_H;
+        const ptrdiff_t end = lesser(IN_H, below ? edge + (KERNEL_H - 1) * DILATION_H + 1 - STRIDE_H - PAD_TOP : edge);
+        for (ptrdiff_t iy = below ? edge : greater(0, edge - PAD_TOP); iy < end; iy++)
+            prefetch_pixels(x + n * IN_IMAGE + iy * IN_ROW, IN_W, IN_PIXEL, IN_C);
+    }
     for (size_t unit = units.first; unit < (size_t)units.last; unit++) {
         const ptrdiff_t n = unit / BLOCKS / ROW_GROUPS, group = unit / BLOCKS % ROW_GROUPS, block = unit % BLOCKS;
         const ptrdiff_t oy = group * TILE_H, top = oy * STRIDE_H - PAD_TOP;

@@ -25,6 +25,7 @@ from layergen.kernels.pooling.windowed import FOLLOWED_ROWS, MOST_UNROLLED, TILE
 from layergen.ops import AvgPool, Conv, MaxPool
 
 MOST_TILE_KINDS = 4  # tile functions; a layer that needs more loops over the window's rows instead
+HALO_SHARE = 1 / 8  # of L2
 WAY_FLOATS = 1024  # L1's sets repeat this far apart
 SPLIT_LOAD = 2.4  # loads that a masked vector costs when it straddles cache lines
 EXPOSED = 0.25  # the part of moving or computing that the longer of the two does not hide
@@ -146,6 +147,15 @@ class Sliding(Windowed[Conv | MaxPool | AvgPool]):
     @property
     def units(self) -> int:
         return self.image.shape[0] * self.row_groups * (1 if self.problem.band_rows else self.blocks)
+
+    @property
+    def fetches_halo(self) -> bool:
+        """Whether a thread first prefetches the rows that it shares with its neighbours."""
+        shared = self.problem.threads > 1 and self.along == "channels" and not self.rows
+        row_bytes = self.image.typical.bytes // typical(self.image.shape[0] * self.image.shape[2])
+        return (
+            shared and 0 < (self.window.y.extent - self.window.y.stride) * row_bytes <= HALO_SHARE * self.target.cpu.l2
+        )
 
     @property
     def rows(self) -> Rows | None:
