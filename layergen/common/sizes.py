@@ -247,8 +247,7 @@ class Size(Whole):
     def __floordiv__(self, other: int) -> int:
         if isinstance(other, Size):
             return _exact_quotient(self, other) or _factor(Quotient(self, other))
-        divisor = self._terms_of(other)[()]
-        return -self // -divisor if divisor < 0 else _quotient(self, divisor)
+        return -self // -other if other < 0 else _quotient(self, other)
 
     def __rfloordiv__(self, other: int) -> int:
         return other and _factor(Quotient(self._terms_of(other)[()], self))

@@ -70,7 +70,7 @@ def _phase(size: int, axis: Axis, position: int, length: int) -> Phase:
     stop = (position - taps[-1] * axis.dilation) // axis.stride + length
     if not is_open(size) and (start >= size or stop <= 0):
         return Phase()
-    dilation = axis.dilation // gcd(axis.dilation, axis.stride) if len(taps) > 1 else 1
+    dilation = axis.dilation // gcd(axis.dilation, axis.stride)
     window = Axis(len(taps), 1, dilation, before=max(-start, 0), after=max(stop - size, 0))
     return Phase(window, max(start, 0), min(stop, size), taps)
 

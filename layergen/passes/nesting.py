@@ -1,5 +1,6 @@
 """Gives a concatenation a whole tensor in place of its pieces, so that the planner can lay that inside it."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from layergen import ops
@@ -20,21 +21,27 @@ def rejoin_splits(editor: Editor) -> None:
     """One that has all the slices of a tensor side by side takes that tensor, as in YOLOv8."""
     for node in editor.nodes(ops.Concat):
         assert isinstance(node.op, ops.Concat)
-        axis, parts = node.op.axis, list[Tensor]()
-        whole, first, covered = None, 0, 0
-        for part in node.inputs:
-            parts.append(part)
-            cutting = editor.writer(part)
-            source = cutting.inputs[0] if cutting and isinstance(cutting.op, ops.Slice) else None
-            if source is not whole or not covered:
-                whole, first, covered = source, len(parts) - 1, 0
-            follows = cutting and whole and cutting.op == _piece(whole, axis, covered, part.shape[axis])
-            covered = covered + part.shape[axis] if follows else 0
-            if whole and covered == whole.shape[axis]:
-                parts[first:], covered = [whole], 0
+        parts = list(node.inputs)
+        for first in reversed(range(len(parts))):
+            if joined := _joined(editor, parts[first:], node.op.axis):
+                whole, count = joined
+                parts[first : first + count] = [whole]
         if len(parts) < len(node.inputs):
             editor.replace(node, replace(node, inputs=tuple(parts)))
 
 
-def _piece(whole: Tensor, axis: int, start: int, length: int) -> ops.Slice:
-    return ops.Slice.whole(whole.shape).along(axis, ops.Cut(start, length))
+def _joined(editor: Editor, parts: Sequence[Tensor], axis: int) -> tuple[Tensor, int] | None:
+    """The tensor whose slices, in order, the parts begin with, and how many those are."""
+    whole, covered = None, 0
+    for count, part in enumerate(parts, 1):
+        cutting = editor.writer(part)
+        if not cutting or not isinstance(cutting.op, ops.Slice):
+            return None
+        whole = whole or cutting.inputs[0]
+        piece = ops.Slice.whole(whole.shape).along(axis, ops.Cut(covered, part.shape[axis]))
+        if (cutting.op, cutting.inputs) != (piece, (whole,)):
+            return None
+        covered += part.shape[axis]
+        if covered == whole.shape[axis]:
+            return whole, count
+    return None

@@ -75,6 +75,7 @@ def test_it_describes_its_open_ports(conv):
     ],
 )
 def test_a_misfit_is_refused_before_anything_is_allocated(conv, shape, message, monkeypatch):
+    monkeypatch.setattr(memory, "allocate", None)
     monkeypatch.setattr(memory, "allocate_growing", None)
     with pytest.raises(lg.SpecError, match=message):
         conv(np.broadcast_to(np.float32(0), shape))

@@ -64,9 +64,7 @@ def test_open_sizes_give_what_each_size_does_or_are_tied():
     taken = 0
     for path in CASES:
         inputs, outputs = recorded(path)
-        if (
-            path.stem != "binaryop_ops"
-        ):  # where an open axis of one input turns out to be 1, only a fixed graph stretches it
+        if path.stem != "binaryop_ops":  # only a fixed graph stretches an axis that turns out to be 1
             taken += bool(sizes_taken(load(path, outputs=list(outputs)), {name: x.shape for name, x in inputs.items()}))
     assert taken >= 55
 
